@@ -1,0 +1,1 @@
+"""The compiled schema. proto/compile.sh makes it from proto/caffe.proto."""
