@@ -1,0 +1,1 @@
+"""Solvers, data sources and augmentation."""
