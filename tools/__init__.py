@@ -1,0 +1,1 @@
+"""The `caffe-py` command: a module for each subcommand."""

@@ -1,0 +1,3 @@
+"""`import caffe` gives caffe-py."""
+
+from caffe_py import *  # noqa: F403

@@ -1,0 +1,152 @@
+"""Caffe's Blob: an N-dimensional array of values and another of their gradients."""
+
+import math
+import operator
+from typing import SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import device, limits
+from .device import Array, Shape
+from .errors import LimitError, ShapeError
+from .memory import Memory
+
+
+class Blob:
+    """Values and gradients of one shape, allocated on first use.
+
+    Scripts and Python layers use `data` and `diff`: writable NumPy views, as in pycaffe.
+
+    Built-in layers use `array` and `grad`, which are on the current device. Assigning to them
+    copies; to write in place, ask for `writable_array()` or `writable_grad()`.
+    """
+
+    def __init__(self, shape: Shape = (), dtype: DTypeLike = np.float32) -> None:
+        self.dtype = np.dtype(dtype)
+        self.shape: Shape = ()
+        self.count = 1
+        self.data_memory = Memory(1, dtype)
+        self.diff_memory = Memory(1, dtype)
+        self.reshape(*shape)
+
+    def __repr__(self) -> str:
+        return f"Blob(shape={self.shape}, dtype={self.dtype.name})"
+
+    def reshape(self, *dims: SupportsIndex) -> None:
+        """Change the shape. The values stay unless the blob outgrows its storage."""
+        if dims == self.shape:
+            return
+        shape = tuple(map(operator.index, dims))
+        count = math.prod(shape)
+        if shape and min(shape) < 0:
+            raise ShapeError(f"A blob cannot have the shape {shape}.")
+        if len(shape) > limits.BLOB_AXES or max((count, *shape)) > limits.BLOB_ELEMENTS:
+            raise LimitError(
+                f"A blob of shape {shape} is past the limit of {limits.BLOB_AXES} axes "
+                f"and {limits.BLOB_ELEMENTS:,} values."
+            )
+        self.data_memory.reserve(count)
+        self.diff_memory.reserve(count)
+        self.shape, self.count = shape, count
+
+    def share_data(self, other: "Blob") -> None:
+        self.data_memory = self._shareable(other).data_memory
+
+    def share_diff(self, other: "Blob") -> None:
+        self.diff_memory = self._shareable(other).diff_memory
+
+    def _shareable(self, other: "Blob") -> "Blob":
+        if other.count != self.count:
+            raise ShapeError(f"Shapes {self.shape} and {other.shape} cannot share storage.")
+        return other
+
+    @property
+    def data(self) -> Array:
+        return self._shaped(self.data_memory.lend())
+
+    @data.setter
+    def data(self, values: Array) -> None:
+        self.data[...] = values
+
+    @property
+    def diff(self) -> Array:
+        return self._shaped(self.diff_memory.lend())
+
+    @diff.setter
+    def diff(self, values: Array) -> None:
+        self.diff[...] = values
+
+    @property
+    def array(self) -> Array:
+        return self._shaped(self.data_memory.read(device.current()))
+
+    @array.setter
+    def array(self, values: Array | float) -> None:
+        self.writable_array()[...] = values
+
+    @property
+    def grad(self) -> Array:
+        return self._shaped(self.diff_memory.read(device.current()))
+
+    @grad.setter
+    def grad(self, values: Array | float) -> None:
+        self.writable_grad()[...] = values
+
+    def writable_array(self) -> Array:
+        return self._shaped(self.data_memory.write(device.current()))
+
+    def writable_grad(self) -> Array:
+        return self._shaped(self.diff_memory.write(device.current()))
+
+    def host_array(self) -> Array:
+        """The values on the host, for reading only."""
+        return self._shaped(self.data_memory.read(device.CPU))
+
+    def load(self, values: Array) -> None:
+        """Replace all values from a host array with as many."""
+        if self.count == self.data_memory.size:
+            self.data_memory.initializer = None
+        self._shaped(self.data_memory.write(device.CPU))[...] = values.reshape(self.shape)
+
+    def _shaped(self, flat: Array) -> Array:
+        return flat[: self.count].reshape(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def axis(self, index: int) -> int:
+        """An axis counted from the front, given one that may count from the back."""
+        if not -self.ndim <= index < self.ndim:
+            raise ShapeError(f"A blob of shape {self.shape} has no axis {index}.")
+        return index % self.ndim
+
+    def around(self, axis: int) -> tuple[int, int, int]:
+        """The shape as (everything before `axis`, `axis`, everything after it)."""
+        axis = self.axis(axis)
+        return math.prod(self.shape[:axis]), self.shape[axis], math.prod(self.shape[axis + 1 :])
+
+    @property
+    def nchw(self) -> tuple[int, int, int, int]:
+        """The shape as four axes; missing ones at the back are 1."""
+        if self.ndim > 4:
+            raise ShapeError(f"Expected at most four axes, but found the shape {self.shape}.")
+        num, channels, height, width = (*self.shape, 1, 1, 1, 1)[:4]
+        return num, channels, height, width
+
+    @property
+    def num(self) -> int:
+        return self.nchw[0]
+
+    @property
+    def channels(self) -> int:
+        return self.nchw[1]
+
+    @property
+    def height(self) -> int:
+        return self.nchw[2]
+
+    @property
+    def width(self) -> int:
+        return self.nchw[3]

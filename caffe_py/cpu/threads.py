@@ -1,0 +1,86 @@
+"""Worker threads that sleep when idle, and that nets in other threads and forks can share."""
+
+import os
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+_WORTH_A_HAND_OFF = 200_000
+"""Roughly how many simple operations outlast waking a thread."""
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._workers = 0
+
+    def offer(self, job: Callable[[], object], workers: int) -> None:
+        while self._workers < workers:
+            self._workers += 1
+            threading.Thread(target=self._serve, name="caffe-py worker", daemon=True).start()
+        for _ in range(workers):
+            self._jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
+
+
+_pool = _Pool()
+_chosen: int | None = None
+
+
+def _start_afresh() -> None:
+    global _pool
+    _pool = _Pool()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)
+
+
+def get_num_threads() -> int:
+    if _chosen is not None:
+        return _chosen
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def set_num_threads(count: int | None) -> None:
+    """Use `count` threads for CPU kernels; None follows the CPUs that the process may use."""
+    global _chosen
+    if count is not None and count < 1:
+        raise ValueError(f"The number of threads must be at least 1, not {count}.")
+    _chosen = count
+
+
+def offer(job: Callable[[], object], workers: int) -> None:
+    """Have `workers` other threads call `job` when they are free. Nothing waits for them."""
+    _pool.offer(job, workers)
+
+
+def parallel_for(function: Callable[..., object], count: int, *args: Any, work: int) -> None:
+    """Call `function(start, stop, *args)` on ranges that cover `count` items, and wait.
+
+    `work` estimates the operations in all, so that a small job stays on this thread.
+    """
+    parts = min(get_num_threads(), count, work // _WORTH_A_HAND_OFF)
+    if parts <= 1:
+        function(0, count, *args)
+        return
+    unclaimed = iter(range(parts))
+    outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+
+    def take_parts() -> None:
+        for part in unclaimed:
+            try:
+                function(count * part // parts, count * (part + 1) // parts, *args)
+                outcomes.put(None)
+            except Exception as error:
+                outcomes.put(error)
+
+    offer(take_parts, parts - 1)
+    take_parts()
+    for error in [outcomes.get() for _ in range(parts)]:
+        if error is not None:
+            raise error

@@ -1,0 +1,121 @@
+"""The base class of every layer, built-in or a user's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from . import device
+from .blob import Blob
+from .device import Shape
+from .fillers import Filler
+from .plan.ops import Op
+from .proto.caffe_pb2 import FillerParameter, LayerParameter
+
+Blobs: TypeAlias = Sequence[Blob]
+
+
+@dataclass(frozen=True)
+class Count:
+    """How many bottoms or tops a layer takes."""
+
+    least: int
+    most: int | None
+
+    def __contains__(self, count: int) -> bool:
+        return self.least <= count and (self.most is None or count <= self.most)
+
+    def __str__(self) -> str:
+        if self.most is None:
+            return f"at least {self.least}"
+        return str(self.least) if self.least == self.most else f"{self.least} to {self.most}"
+
+
+def exactly(count: int) -> Count:
+    return Count(count, count)
+
+
+def between(least: int, most: int) -> Count:
+    return Count(least, most)
+
+
+def at_least(count: int) -> Count:
+    return Count(count, None)
+
+
+class BlobList(list[Blob]):
+    """A layer's parameters."""
+
+    def add_blob(self, *dims: int) -> None:
+        self.append(Blob(dims))
+
+
+class Layer:
+    """Caffe's layer contract: `setup` once, then `reshape` before each `forward`.
+
+    Raise plain messages: the net puts the file, line, name and type in front of them.
+    """
+
+    bottom_count: ClassVar[Count] = at_least(0)
+    top_count: ClassVar[Count] = at_least(0)
+    is_loss: ClassVar[bool] = False
+    """The first top has loss weight 1 unless the file says otherwise, and may go unnamed."""
+    works_in_place: ClassVar[bool] = True
+    """Whether a top may be the same blob as its bottom."""
+    learns_by_gradient: ClassVar[bool] = True
+    """False for parameters that the layer updates itself, such as BatchNorm's statistics."""
+
+    def __init__(self, layer_param: LayerParameter | None = None) -> None:
+        self.layer_param = LayerParameter() if layer_param is None else layer_param
+        self.type = self.layer_param.type
+        self.phase = self.layer_param.phase
+        self.param_str = self.param_str_ = self.layer_param.python_param.param_str
+        self.dtype: np.dtype[Any] = np.dtype(np.float32)
+        self.blobs = BlobList()
+        self.param_propagate_down: list[bool] = []
+        """For each parameter, whether `backward` owes it a gradient. The net fills this in."""
+
+    def __repr__(self) -> str:
+        return f"<{self.type} layer {self.layer_param.name!r}>"
+
+    @property
+    def xp(self) -> Any:
+        """The array module of the current device: NumPy or CuPy."""
+        return device.current().xp
+
+    def add_parameter(
+        self, shape: Shape, filler: FillerParameter | None = None, default: float = 0
+    ) -> Blob:
+        """Append a blob to `blobs`. It holds `default` if the file gives no filler."""
+        blob = Blob(shape, self.dtype)
+        blob.data_memory.initializer = Filler(filler, shape, default)
+        self.blobs.append(blob)
+        return blob
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        """Read and check `layer_param`, and add parameters. The bottoms have shapes, no values."""
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        """Check the bottoms' shapes and set the tops'."""
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        """Compute the tops. Copy anything that `backward` needs and a top may overwrite."""
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        """Overwrite the gradients of the flagged bottoms, and add to those of the parameters."""
+
+    def allows_force_backward(self, bottom_index: int) -> bool:
+        """False for a bottom that has no gradient, such as labels."""
+        return True
+
+    def describe(self, bottom: Blobs, top: Blobs) -> Op | None:
+        """This layer's inference as an operator of the plan, or None to have `forward` called.
+
+        The description may depend on parameters and on the bottoms' ranks, but on no size that
+        an input can change. It promises that `forward` has no state and no side effect.
+        """
+        return None
+
+    def resume(self, passes: int) -> None:
+        """Take the state that `passes` forward passes would have left, when training resumes."""

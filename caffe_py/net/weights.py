@@ -1,0 +1,129 @@
+"""Moves weights between a net and its files, and keeps track of the layers that got none."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..blob import Blob
+from ..errors import WeightsError, nearest
+from ..files import StrPath
+from ..fillers import Filler
+from ..formats.caffemodel import LayerWeights, StoredBlob, read_weights, write_caffemodel
+from ..formats.hdf5 import write_hdf5_weights
+from ..proto.caffe_pb2 import NetParameter
+from .node import Node
+
+
+@dataclass
+class WeightsAudit:
+    """What the weights files read so far did, and did not, give to a net."""
+
+    nodes: list[Node]
+    sources: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+    """The files' layers with weights that the net has no layer for."""
+
+    def unfilled(self) -> list[Node]:
+        """Layers that still hold random or unspecified filler values in all their blobs."""
+        return [node for node in self.nodes if _is_unfilled(node.layer.blobs)]
+
+    def explain(self, unfilled: Sequence[Node], most: int = 8) -> str:
+        names = []
+        for node in unfilled[:most]:
+            match = nearest(node.name, self.unused)
+            names.append(f'"{node.name}"' + (f' (the file has "{match}")' if match else ""))
+        more = f" and {len(unfilled) - most} more" if len(unfilled) > most else ""
+        return f"{', '.join(self.sources)} has no weights for layer {', '.join(names)}{more}."
+
+
+def _is_unfilled(blobs: Sequence[Blob]) -> bool:
+    fillers = [blob.data_memory.initializer for blob in blobs]
+    if not fillers or (isinstance(fillers[0], Filler) and fillers[0].is_deliberate):
+        return False
+    return all(
+        filler is not None and np.array_equal(blob.host_array(), filler())
+        for blob, filler in zip(blobs, fillers, strict=True)
+    )
+
+
+def load_weights(path: StrPath, audit: WeightsAudit) -> None:
+    """Fill the layers that the file names. If any does not fit, none is changed."""
+    stored_layers = read_weights(path)
+    by_name = _by_name(audit.nodes)
+    unused, matches = [], []
+    for stored in stored_layers:
+        if stored.name not in by_name:
+            unused += [stored.name] if stored.blobs else []
+        elif stored.blobs:
+            # Caffe loads all layers of one name into the first; each belongs to its own.
+            candidates = by_name[stored.name]
+            node = candidates.pop(0) if len(candidates) > 1 else candidates[0]
+            with node.declaration:
+                _check_fit(stored.blobs, node.layer.blobs, str(path))
+            matches.append((node, stored))
+    for node, stored in matches:
+        for blob, source in zip(node.layer.blobs, stored.blobs, strict=True):
+            blob.load(source.array)
+    audit.sources.append(str(path))
+    audit.unused += unused
+
+
+def _by_name(nodes: list[Node]) -> dict[str, list[Node]]:
+    """Layers of each name, without those that have no parameters unless all are such."""
+    groups: dict[str, list[Node]] = {}
+    for node in nodes:
+        groups.setdefault(node.name, []).append(node)
+    return {
+        name: [node for node in group if node.layer.blobs] or group
+        for name, group in groups.items()
+    }
+
+
+def _check_fit(stored: Sequence[StoredBlob], blobs: Sequence[Blob], source: str) -> None:
+    remedy = "Use the prototxt that these weights belong to, or rename the layer to train it anew."
+    if len(stored) != len(blobs):
+        raise WeightsError(f"It has {len(blobs)} blob(s), but {source} has {len(stored)}. {remedy}")
+    for index, (found, blob) in enumerate(zip(stored, blobs, strict=True)):
+        if not found.fits(blob.shape):
+            raise WeightsError(
+                f"Its blob {index} has the shape {blob.shape}, "
+                f"but {source} has {found.array.shape}. {remedy}"
+            )
+
+
+def share_weights(nodes: list[Node], others: list[Node]) -> None:
+    """Make the layers of `nodes` use the storage of their namesakes in `others`."""
+    by_name = _by_name(others)
+    for node in nodes:
+        if node.layer.blobs and (candidates := by_name.get(node.name)):
+            theirs = (candidates.pop(0) if len(candidates) > 1 else candidates[0]).layer.blobs
+            needed, found = ([blob.shape for blob in side] for side in (node.layer.blobs, theirs))
+            if needed != found:
+                raise WeightsError(
+                    f"{node.declaration}: It has the shapes {needed}, but the other net has {found}."
+                )
+            for blob, source in zip(node.layer.blobs, theirs, strict=True):
+                blob.share_data(source)
+
+
+def save_caffemodel(path: StrPath, name: str, nodes: list[Node], with_diffs: bool) -> None:
+    param = NetParameter(name=name, layer=[copy.deepcopy(node.declaration.param) for node in nodes])
+    for layer in param.layer:
+        layer.ClearField("blobs")
+    values = [[blob.host_array() for blob in node.layer.blobs] for node in nodes]
+    diffs = [[blob.diff for blob in node.layer.blobs] for node in nodes] if with_diffs else None
+    write_caffemodel(path, param, values, diffs)
+
+
+def save_hdf5(path: StrPath, nodes: list[Node]) -> None:
+    layers = [
+        LayerWeights(
+            node.name,
+            node.type,
+            [StoredBlob(blob.host_array(), False) for blob in node.layer.blobs],
+        )
+        for node in nodes
+    ]
+    write_hdf5_weights(path, layers)

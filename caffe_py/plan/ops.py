@@ -1,0 +1,179 @@
+"""The operators that layers describe themselves with.
+
+An operator reads its layer's bottoms and writes its tops, in Caffe's axis order. It holds no sizes
+of its own inputs or outputs: those are the blobs'. Axes are non-negative. Arrays are on the host.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from ..device import Array, Shape
+from ..window import Window
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """A runner that does not know an operator calls the layer's `forward`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Op):
+    """The top depends on the bottoms' shapes alone; the layer's `forward` computes it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape(Op):
+    """Each top has the bottom's values in their order: Split, Flatten, Dropout at test time."""
+
+
+@dataclass(frozen=True, eq=False)
+class Transpose(Op):
+    order: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Op):
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Op):
+    """The tops are consecutive parts of the bottom."""
+
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Crop(Op):
+    """The part of the first bottom that starts at `offsets`, one per axis."""
+
+    offsets: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class ShuffleChannels(Op):
+    """View the channels as (groups, rest) and transpose them."""
+
+    groups: int
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat(Op):
+    """Nearest-neighbour upsampling of an image by whole factors (rows, columns)."""
+
+    factors: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Op):
+    """2-D, on (N, C, H, W). `weights` is (outputs, C / groups, kh, kw)."""
+
+    weights: Array
+    bias: Array | None
+    window: Window
+    groups: int
+
+
+@dataclass(frozen=True, eq=False)
+class Deconvolution(Op):
+    """2-D, on (N, C, H, W). `weights` is (C, outputs / groups, kh, kw)."""
+
+    weights: Array
+    bias: Array | None
+    window: Window
+    groups: int
+
+
+@dataclass(frozen=True, eq=False)
+class Dense(Op):
+    """Flatten from `axis` on, and multiply by `weights`, which is (outputs, inputs)."""
+
+    weights: Array
+    bias: Array | None
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Op):
+    """y = scale·x + shift. Each is a number, or a vector along axis 1."""
+
+    scale: Array | float = 1.0
+    shift: Array | float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Activation(Op):
+    """y = min(max(x, low) + slope·min(x, 0), high). `slope` may be a vector along axis 1."""
+
+    low: float = 0.0
+    high: float = math.inf
+    slope: Array | float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Function(Op):
+    """y = name(scale·x + shift), elementwise.
+
+    `constant` is the exponent of "power", the alpha of "elu", the beta of "swish", the threshold
+    of "step", and a factor on the result of "log".
+    """
+
+    name: Literal[
+        "sigmoid", "tanh", "abs", "exp", "log", "power", "elu", "swish", "softplus", "step"
+    ]
+    constant: float = 1.0
+    scale: float = 1.0
+    shift: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Eltwise(Op):
+    """Combine bottoms of one shape. A sum has one coefficient per bottom."""
+
+    operation: Literal["sum", "product", "max"]
+    coefficients: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Broadcast(Op):
+    """Combine the first bottom with the second, whose axes line up with its own from `axis` on."""
+
+    operation: Literal["sum", "product"]
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Op):
+    """2-D pooling; global if `window` is None. The top's shape tells how the size was rounded.
+
+    "average" counts the explicit padding in its divisor, and "average_inside" does not.
+    """
+
+    method: Literal["max", "average", "average_inside"]
+    window: Window | None
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Op):
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Normalize(Op):
+    """y = scale·x / sqrt(Σx² + eps), summed over channels, or over all but the batch axis."""
+
+    scale: Array | float
+    eps: float
+    across_spatial: bool
+
+
+@dataclass(frozen=True, eq=False)
+class LocalResponse(Op):
+    """y = x·(k + alpha·mean(x²))^-beta, over `size` channels or size x size pixels."""
+
+    size: int
+    alpha: float
+    beta: float
+    k: float
+    across_channels: bool

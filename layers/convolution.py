@@ -1,0 +1,187 @@
+"""Convolution, its transpose, and the unfolding that both rest on."""
+
+import math
+from collections.abc import Sequence
+
+from caffe_py.blob import Blob
+from caffe_py.device import Array, Shape
+from caffe_py.errors import ModelError, ShapeError
+from caffe_py.kernels.columns import fold, unfold
+from caffe_py.kernels.convolution import add_weight_gradient, convolve, convolve_transposed
+from caffe_py.layer import Blobs, Layer, at_least, exactly
+from caffe_py.plan import ops
+from caffe_py.proto.caffe_pb2 import ConvolutionParameter
+from caffe_py.registry import register
+from caffe_py.window import Window
+
+
+def _per_axis(param: ConvolutionParameter, field: str, rank: int, default: int) -> Shape:
+    """A window setting, given once for all axes, once for each, or as `_h` and `_w`."""
+    values = tuple(getattr(param, field))
+    stem = field.removesuffix("_size")
+    stated = {descriptor.name for descriptor, _ in param.ListFields()}
+    if stated & {f"{stem}_h", f"{stem}_w"}:
+        if values or rank != 2:
+            raise ModelError(f"{stem}_h and {stem}_w are for 2-D input, and replace {field}.")
+        return getattr(param, f"{stem}_h"), getattr(param, f"{stem}_w")
+    if len(values) not in (0, 1, rank):
+        raise ModelError(f"Give {field} once, or once for each of the {rank} spatial axes.")
+    return values if len(values) == rank else (values or (default,)) * rank
+
+
+class _Windowed(Layer):
+    """Axes before `axis` are the batch, `axis` the channels, and those after it are spatial."""
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.convolution_param
+        self.axis = bottom[0].axis(param.axis)
+        self.channels, *size = bottom[0].shape[self.axis :]
+        self.window = Window(
+            kernel=_per_axis(param, "kernel_size", len(size), 0),
+            stride=_per_axis(param, "stride", len(size), 1),
+            pad=_per_axis(param, "pad", len(size), 0),
+            dilation=_per_axis(param, "dilation", len(size), 1),
+        )
+        if 0 in self.window.kernel + self.window.stride + self.window.dilation:
+            raise ModelError("kernel_size must be given, and it, stride and dilation be above 0.")
+
+    def _output_shape(self, bottom: Blob, channels: int) -> Shape:
+        expected = (self.channels, len(self.window.kernel))
+        size = bottom.shape[self.axis + 1 :]
+        if (*bottom.shape[self.axis : self.axis + 1], len(size)) != expected:
+            raise ShapeError(
+                f"Expected {expected[0]} channels and {expected[1]} spatial axes, "
+                f"but found the shape {bottom.shape}."
+            )
+        output_size = self._output_size(size)
+        if min((*size, *output_size), default=1) < 1:
+            raise ShapeError(f"The input of size {size} is too small for {self.window}.")
+        return (*bottom.shape[: self.axis], channels, *output_size)
+
+    def _output_size(self, size: Shape) -> Shape:
+        return self.window.output_size(size)
+
+    def _batched(self, array: Array) -> Array:
+        return array.reshape(math.prod(array.shape[: self.axis]), *array.shape[self.axis :])
+
+
+@register("Im2col")
+class Im2col(_Windowed):
+    """(N, C, *size) to (N, C·taps, *output size): each window's cells become channels."""
+
+    bottom_count = top_count = exactly(1)
+    works_in_place = False
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        channels = self.channels * math.prod(self.window.kernel)
+        top[0].reshape(*self._output_shape(bottom[0], channels))
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        top[0].array = unfold(self._batched(bottom[0].array), self.window).reshape(top[0].shape)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            dy, dx = self._batched(top[0].grad), self._batched(bottom[0].writable_grad())
+            columns = dy.reshape(
+                len(dy), self.channels, math.prod(self.window.kernel), *dy.shape[2:]
+            )
+            dx[...] = fold(columns, self.window, dx.shape[2:])
+
+
+@register("Convolution", "DepthwiseConvolution")
+class Convolution(_Windowed):
+    """Cross-correlates each bottom with weights of shape (outputs, C / group, *kernel)."""
+
+    bottom_count = top_count = at_least(1)
+    works_in_place = False
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        super().setup(bottom, top)
+        param = self.layer_param.convolution_param
+        self.outputs, self.groups = param.num_output, self._groups()
+        if len(top) != len(bottom):
+            raise ModelError(f"Expected a top for each of the {len(bottom)} bottoms.")
+        if not (self.outputs and self.groups and self.channels):
+            raise ModelError("num_output, group and the input's channels must be above 0.")
+        if self.channels % self.groups or self.outputs % self.groups:
+            raise ShapeError(
+                f"group is {self.groups}, but must divide both the {self.channels} input channels "
+                f"and the {self.outputs} outputs."
+            )
+        self.add_parameter((*self._filter_counts(), *self.window.kernel), param.weight_filler)
+        if param.bias_term:
+            self.add_parameter((self.outputs,), param.bias_filler)
+
+    def _groups(self) -> int:
+        return self.layer_param.convolution_param.group
+
+    def _filter_counts(self) -> Shape:
+        return self.outputs, self.channels // self.groups
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        for source, target in zip(bottom, top, strict=True):
+            target.reshape(*self._output_shape(source, self.outputs))
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        bias = self.blobs[1].array if len(self.blobs) > 1 else None
+        for source, target in zip(bottom, top, strict=True):
+            self._apply(self._batched(source.array), bias, self._batched(target.writable_array()))
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        for source, target, wanted in zip(bottom, top, propagate_down, strict=True):
+            dy = self._batched(target.grad)
+            if any(self.param_propagate_down[1:]):
+                self.blobs[1].grad += dy.sum(axis=(0, *range(2, dy.ndim)))
+            if self.param_propagate_down[0]:
+                self._add_weight_gradient(self._batched(source.array), dy)
+            if wanted:
+                self._apply_transposed(dy, self._batched(source.writable_grad()))
+
+    def _apply(self, x: Array, bias: Array | None, y: Array) -> None:
+        convolve(x, self.blobs[0].array, bias, self.window, self.groups, y)
+
+    def _apply_transposed(self, dy: Array, dx: Array) -> None:
+        convolve_transposed(dy, self.blobs[0].array, self.window, self.groups, dx)
+
+    def _add_weight_gradient(self, x: Array, dy: Array) -> None:
+        add_weight_gradient(x, dy, self.window, self.groups, self.blobs[0].writable_grad())
+
+    operator: type[ops.Convolution | ops.Deconvolution] = ops.Convolution
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
+        if len(bottom) > 1 or (self.axis, bottom[0].ndim) != (1, 4):
+            return None
+        bias = self.blobs[1].host_array() if len(self.blobs) > 1 else None
+        return self.operator(self.blobs[0].host_array(), bias, self.window, self.groups)
+
+
+@register("ConvolutionDepthwise")
+class ConvolutionDepthwise(Convolution):
+    """One filter for each channel, whatever `group` says."""
+
+    def _groups(self) -> int:
+        return self.channels
+
+
+@register("Deconvolution", "CuDNNDeconvolution")
+class Deconvolution(Convolution):
+    """Convolution with forward and backward exchanged. Weights are (C, outputs / group, *kernel)."""
+
+    operator = ops.Deconvolution
+
+    def _filter_counts(self) -> Shape:
+        return self.channels, self.outputs // self.groups
+
+    def _output_size(self, size: Shape) -> Shape:
+        return self.window.input_size(size)
+
+    def _apply(self, x: Array, bias: Array | None, y: Array) -> None:
+        super()._apply_transposed(x, y)
+        if bias is not None:
+            y += bias.reshape(-1, *[1] * (y.ndim - 2))
+
+    def _apply_transposed(self, dy: Array, dx: Array) -> None:
+        super()._apply(dy, None, dx)
+
+    def _add_weight_gradient(self, x: Array, dy: Array) -> None:
+        super()._add_weight_gradient(dy, x)
