@@ -1,0 +1,80 @@
+"""Where layer types and fields that caffe-py lacks come from, so that a refusal can say so."""
+
+_INTEL = "intel/caffe"
+_MOBILENET_YOLO = "eric612/MobileNet-YOLO"
+_YOLOV2 = "gklz1982/caffe-yolov2"
+_MASK_YOLO = "leon-liangwu/MaskYolo_Caffe"
+_FRCNN = "makefile/frcnn"
+_SYNOPSYS = "Synopsys Caffe"
+_SEGNET = "alexgkendall/caffe-segnet"
+_CRNN = "yalecyu/crnn.caffe"
+_AFFORDANCE = "nqanh/affordance-net"
+
+_TYPES = {
+    _INTEL: """RegionLoss BoxData EvalDetection BoxAnnotatorOHEM SmoothL1LossOHEM
+        SoftmaxWithLossOHEM""",
+    _MOBILENET_YOLO: "RegionLoss Yolov3 Yolov3DetectionOutput",
+    _YOLOV2: "RegionLoss BoxData EvalDetection",
+    _MASK_YOLO: "RegionLoss BoxData RoiGen YoloLoss ROIAlignment2",
+    _FRCNN: """FrcnnProposal Module CuDNNDeconvolution BoxAnnotatorOHEM SmoothL1LossOHEM
+        SoftmaxWithLossOHEM""",
+    _SYNOPSYS: "ResizeBilinear",
+    _SEGNET: "DenseImageData",
+    _CRNN: "ContinuationIndicator CtcLoss LabelsequenceAccuracy",
+    _AFFORDANCE: "ROIAlignment2",
+}
+
+# Each is `message.field`, the message without its "Parameter".
+_FIELDS = {
+    _INTEL: """Layer.region_loss_param Layer.eval_detection_param Layer.box_annotator_ohem_param
+        Layer.quantization_param Layer.spatial_dropout_param Data.side ROIPooling.pooled_size
+        Loss.pre_fixed_normalizer Convolution.relu Convolution.negative_slope
+        Convolution.conv_algorithm Pooling.avg_include_pad ReLU.fuse BatchNorm.bias_term
+        BatchNorm.filler""",
+    _MOBILENET_YOLO: """Layer.region_loss_param Layer.yolov3_param
+        Layer.yolov3_detection_output_param AnnotatedData.yolo_data_jitter
+        AnnotatedData.yolo_data_type""",
+    _YOLOV2: """Layer.region_loss_param Layer.eval_detection_param Layer.detection_loss_param
+        Data.side DetectionOutput.side DetectionOutput.num_box DetectionOutput.coords
+        DetectionOutput.biases DetectionOutput.nms_threshold DetectionOutput.label_map_file""",
+    _MASK_YOLO: """Layer.region_loss_param Layer.roi_gen_param Layer.yolo_loss_param
+        Layer.decode_rois_param Layer.roi_alignment2_param Data.min_size_and Data.min_size_or
+        Transformation.jitter Transformation.resize_h Transformation.resize_w""",
+    _FRCNN: """Layer.module_param Layer.box_annotator_ohem_param Layer.focal_loss_param
+        Layer.deformable_convolution_param Layer.psroi_align_param Layer.proposal_target_param
+        ROIPooling.pad_ratio ROIPooling.bi_type ROIPooling.is_multi_interpolate
+        Loss.pre_fixed_normalizer""",
+    _SYNOPSYS: """Layer.resize_bilinear_param Layer.resize_nearest_neighbor_param
+        Layer.upsample_darknet_param Layer.depth_to_space_param Convolution.pad_type
+        Convolution.pad_l Convolution.pad_r Convolution.pad_t Convolution.pad_b Pooling.pad_type
+        Pooling.pad_l Pooling.pad_r Pooling.pad_t Pooling.pad_b Dropout.sample_weights_test
+        Normalize.add_eps_before_sqrt BatchNorm.add_eps_before_sqrt BatchNorm.icnet BN.icnet
+        Interp.full_zoom_factor SmoothL1Loss.abssum PriorBox.faceboxes PriorBox.box_width
+        PriorBox.box_height PriorBox.tf PriorBox.yx_order PriorBox.keras
+        DetectionOutput.ratio_permute DetectionOutput.no_permute DetectionOutput.nbottom
+        DetectionOutput.tflite_detection MultiBoxLoss.objectness_score""",
+    _SEGNET: "Layer.dense_image_data_param Dropout.sample_weights_test",
+    _CRNN: """Layer.continuation_indicator_param Layer.ctc_loss_param
+        Layer.labelsequence_accuracy_param""",
+    _AFFORDANCE: "Layer.roi_alignment2_param",
+    "RefineDet": "MultiBoxLoss.objectness_score",
+    "hustzxd/yolo2_in_caffe": "Region.boxes_of_each_grid",
+    "Huawei Ascend": "ROIAlign.roi_end_mode",
+    "NVCaffe": """BatchNorm.scale_bias Net.default_forward_type Net.default_backward_type
+        Net.default_forward_math Net.default_backward_math Layer.forward_type Layer.backward_type
+        Layer.forward_math Layer.backward_math""",
+}
+
+
+def origin_of_type(type: str) -> str | None:
+    """The forks known to have a layer type, as text for a message."""
+    return _forks_with(type, _TYPES)
+
+
+def origin_of_field(message: str, field: str) -> str | None:
+    """The forks known to have a field in a message such as "PoolingParameter"."""
+    return _forks_with(f"{message.removesuffix('Parameter')}.{field}", _FIELDS)
+
+
+def _forks_with(name: str, table: dict[str, str]) -> str | None:
+    return " or ".join(fork for fork, names in table.items() if name in names.split()) or None

@@ -1,0 +1,96 @@
+"""Nets, solvers and other messages in protobuf's text format."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from google.protobuf import text_format
+from google.protobuf.message import Message
+
+from .. import files
+from ..errors import FormatError, LimitError
+from ..files import StrPath
+from ..proto.caffe_pb2 import NetParameter, SolverParameter
+from . import impostors
+from .text_errors import LAYER_FIELDS, explain, kind_of
+from .text_scan import Block, scan
+from .upgrade import upgrade_net_with_lines, upgrade_solver
+
+M = TypeVar("M", bound=Message)
+
+
+@dataclass
+class NetFile:
+    """A net in the current format, and where its layers were written."""
+
+    param: NetParameter
+    source: str
+    lines: list[int | None]  # one for each layer; None for the Input made from `input` fields
+
+
+def read_net(path: StrPath) -> NetFile:
+    return parse_net(_read_text(path, NetParameter), str(path))
+
+
+def parse_net(text: str, source: str = "<text>") -> NetFile:
+    param, blocks = _parse(text, NetParameter, source)
+    written = [block.line for block in blocks if block.field in LAYER_FIELDS]
+    param, lines = upgrade_net_with_lines(param, source, written)
+    if not param.layer:
+        raise FormatError(f"{source} should be a net definition, but has no layers.")
+    return NetFile(param, source, lines)
+
+
+def read_solver(path: StrPath) -> SolverParameter:
+    param = read_message(path, SolverParameter)
+    if not param.ListFields():
+        raise FormatError(f"{path} should be a solver definition, but is empty.")
+    return upgrade_solver(param, str(path))
+
+
+def read_message(path: StrPath, message_type: type[M]) -> M:
+    return parse_message(_read_text(path, message_type), message_type, str(path))
+
+
+def parse_message(text: str, message_type: type[M], source: str = "<text>") -> M:
+    return _parse(text, message_type, source)[0]
+
+
+def write_message(path: StrPath, message: Message) -> None:
+    files.write_text(path, text_format.MessageToString(message, as_utf8=True))
+
+
+def _read_text(path: StrPath, message_type: type[Message]) -> str:
+    try:
+        return files.read_text(path)
+    except (FormatError, LimitError):
+        head = impostors.first_bytes(path)
+        if not head.startswith((b"\xff\xfe", b"\xfe\xff")):  # UTF-16 has been named already
+            _refuse_other_kinds(head, message_type, str(path))
+        raise
+
+
+def _refuse_other_kinds(head: bytes, message_type: type[Message], source: str) -> None:
+    expected = kind_of(message_type.DESCRIPTOR)
+    impostors.refuse_impostor(head, source, expected)
+    if impostors.is_binary(head.replace(b"\0", b"")):  # zeros alone suggest UTF-16
+        advice = f" {impostors.SWAPPED}" if message_type is NetParameter else ""
+        raise FormatError(
+            f"{source} should be {expected}, which is text, but is binary, as weights are.{advice}"
+        ) from None
+
+
+def _parse(text: str, message_type: type[M], source: str) -> tuple[M, list[Block]]:
+    message = message_type()
+    try:
+        scanned = scan(text, message_type.DESCRIPTOR, source)
+        try:
+            text_format.Parse(scanned.text, message)
+        except text_format.ParseError as error:
+            raise explain(error, scanned, message) from None
+    except (FormatError, LimitError):
+        _refuse_other_kinds(text[:4096].encode(errors="replace"), message_type, source)
+        raise
+    if not message.IsInitialized():
+        missing = ", ".join(message.FindInitializationErrors()[:5])
+        raise FormatError(f"{source} lacks required fields: {missing}.")
+    return message, scanned.blocks
