@@ -48,7 +48,7 @@ _FIELDS = {
         Layer.upsample_darknet_param Layer.depth_to_space_param Convolution.pad_type
         Convolution.pad_l Convolution.pad_r Convolution.pad_t Convolution.pad_b Pooling.pad_type
         Pooling.pad_l Pooling.pad_r Pooling.pad_t Pooling.pad_b Dropout.sample_weights_test
-        Normalize.add_eps_before_sqrt BatchNorm.add_eps_before_sqrt BatchNorm.icnet BN.icnet
+        Normalize.add_eps_before_sqrt BatchNorm.add_eps_before_sqrt BatchNorm.icnet
         Interp.full_zoom_factor SmoothL1Loss.abssum PriorBox.faceboxes PriorBox.box_width
         PriorBox.box_height PriorBox.tf PriorBox.yx_order PriorBox.keras
         DetectionOutput.ratio_permute DetectionOutput.no_permute DetectionOutput.nbottom

@@ -3941,6 +3941,7 @@ class BNParameter(google.protobuf.message.Message):
     SLOPE_FILLER_FIELD_NUMBER: builtins.int
     BIAS_FILLER_FIELD_NUMBER: builtins.int
     MOMENTUM_FIELD_NUMBER: builtins.int
+    ICNET_FIELD_NUMBER: builtins.int
     @property
     def scale_filler(self) -> global___FillerParameter: ...
     @property
@@ -3953,6 +3954,8 @@ class BNParameter(google.protobuf.message.Message):
     @property
     def bias_filler(self) -> global___FillerParameter: ...
     momentum: builtins.float
+    icnet: builtins.bool
+    """Synopsys: this is PSPNet's layer"""
     def __init__(
         self,
         *,
@@ -3964,9 +3967,10 @@ class BNParameter(google.protobuf.message.Message):
         slope_filler: global___FillerParameter | None = ...,
         bias_filler: global___FillerParameter | None = ...,
         momentum: builtins.float | None = ...,
+        icnet: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["bias_filler", b"bias_filler", "bn_mode", b"bn_mode", "eps", b"eps", "frozen", b"frozen", "momentum", b"momentum", "scale_filler", b"scale_filler", "shift_filler", b"shift_filler", "slope_filler", b"slope_filler"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["bias_filler", b"bias_filler", "bn_mode", b"bn_mode", "eps", b"eps", "frozen", b"frozen", "momentum", b"momentum", "scale_filler", b"scale_filler", "shift_filler", b"shift_filler", "slope_filler", b"slope_filler"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["bias_filler", b"bias_filler", "bn_mode", b"bn_mode", "eps", b"eps", "frozen", b"frozen", "icnet", b"icnet", "momentum", b"momentum", "scale_filler", b"scale_filler", "shift_filler", b"shift_filler", "slope_filler", b"slope_filler"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["bias_filler", b"bias_filler", "bn_mode", b"bn_mode", "eps", b"eps", "frozen", b"frozen", "icnet", b"icnet", "momentum", b"momentum", "scale_filler", b"scale_filler", "shift_filler", b"shift_filler", "slope_filler", b"slope_filler"]) -> None: ...
 
 global___BNParameter = BNParameter
 
