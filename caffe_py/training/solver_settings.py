@@ -1,0 +1,153 @@
+"""Reads a solver's settings, checks them before any work is done, and builds its nets."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ..errors import ModelError, did_you_mean
+from ..files import StrPath
+from ..formats.prototxt import NetFile, read_net, read_solver
+from ..formats.upgrade import upgrade_net, upgrade_solver
+from ..net import Net
+from ..proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, SolverParameter
+from .average_precision import AP_VERSIONS
+from .evaluation import save_results
+from .log import logger
+from .rates import POLICIES
+from .updates import REGULARIZERS, RULES
+
+_CHOICES: dict[str, Iterable[str]] = {
+    "type": RULES,
+    "lr_policy": POLICIES,
+    "regularization_type": REGULARIZERS,
+    "eval_type": ("classification", "detection"),
+    "ap_version": AP_VERSIONS,
+}
+_LEAST = {
+    **dict.fromkeys(("max_iter", "display", "snapshot", "test_interval"), 0),
+    **dict.fromkeys(("iter_size", "average_loss"), 1),
+}
+_DIVISORS = {"step": "stepsize", "poly": "max_iter"}
+_DECAYS = {"RMSProp": ["rms_decay"], "AdaDelta": ["momentum"], "Adam": ["momentum", "momentum2"]}
+_TRAIN_NETS = ("net", "net_param", "train_net", "train_net_param")
+
+_NetSource = str | NetParameter
+
+
+def load_settings(solver: StrPath | SolverParameter, rule: str | None = None) -> SolverParameter:
+    """A checked copy of the settings for the update `rule`, with a prefix that names a file."""
+    if isinstance(solver, SolverParameter):
+        settings, path = upgrade_solver(solver), Path("solver")
+    else:
+        settings, path = read_solver(solver), Path(solver)
+    if rule and not settings.HasField("type"):
+        settings.type = rule
+    if rule and settings.type != rule:
+        raise ModelError(
+            f'{path}: The type is "{settings.type}", but {rule}Solver was asked to run it. '
+            "Use get_solver, which follows the file."
+        )
+    if problem := next(_problems(settings), None):
+        raise ModelError(f"{path}: {problem}")
+    if not settings.snapshot_prefix:
+        settings.snapshot_prefix = str(path.with_suffix(""))
+    elif settings.snapshot_prefix.endswith("/") or Path(settings.snapshot_prefix).is_dir():
+        settings.snapshot_prefix = str(Path(settings.snapshot_prefix, path.stem))
+    return settings
+
+
+def _problems(settings: SolverParameter) -> Iterator[str]:
+    for field, value in settings.ListFields():
+        name = field.name
+        if name in _CHOICES and value not in (known := _CHOICES[name]):
+            hint = did_you_mean(value, known)
+            yield f'{name} is "{value}", but must be one of {", ".join(known)}.{hint}'
+        if name in _LEAST and value < _LEAST[name]:
+            yield f"{name} is {value}, but must be at least {_LEAST[name]}."
+        if isinstance(value, float) and math.isnan(value):
+            yield f"{name} is not a number."
+    if (divisor := _DIVISORS.get(settings.lr_policy)) and getattr(settings, divisor) < 1:
+        yield f'lr_policy "{settings.lr_policy}" needs a {divisor} of at least 1.'
+    if settings.type in ("AdaGrad", "RMSProp") and settings.momentum:
+        yield f"{settings.type} has no momentum. Remove that line."
+    for name in _DECAYS.get(settings.type, ()):
+        if not 0 <= (value := getattr(settings, name)) < 1:
+            yield f"{settings.type} needs a {name} from 0 to below 1, not {value:g}."
+    yield from _net_problems(settings)
+
+
+def _net_problems(settings: SolverParameter) -> Iterator[str]:
+    given = [field.name for field, _ in settings.ListFields() if field.name in _TRAIN_NETS]
+    if len(given) != 1:
+        yield f"Give one of {', '.join(_TRAIN_NETS)}; found {' and '.join(given) or 'none'}."
+    nets, counts = len(_test_sources(settings)), len(settings.test_iter)
+    if nets != counts:
+        yield f"There are {nets} test net(s) and {counts} test_iter. Give one for each."
+    if len(settings.test_state) not in (0, nets):
+        yield f"There are {nets} test net(s) and {len(settings.test_state)} test_state."
+    if nets and min(*settings.test_iter, settings.test_interval) < 1:
+        yield "A test net needs a test_iter and a test_interval of at least 1."
+
+
+def _shared_source(settings: SolverParameter) -> _NetSource | None:
+    return settings.net_param if settings.HasField("net_param") else settings.net or None
+
+
+def _test_sources(settings: SolverParameter) -> list[_NetSource]:
+    """Inline nets, then files, then the shared net once for each `test_iter` that is left."""
+    sources: list[_NetSource] = [*settings.test_net_param, *settings.test_net]
+    if (shared := _shared_source(settings)) is not None:
+        sources += [shared] * (len(settings.test_iter) - len(sources))
+    return sources
+
+
+def build_train_net(settings: SolverParameter) -> Net:
+    source = _shared_source(settings) or settings.train_net or settings.train_net_param
+    net = _build(source, NetState(phase=TRAIN), settings.train_state, "training net")
+    for path in weight_files(settings.weights):
+        logger.info("Finetuning from %s", path)
+        net.copy_from(path)
+    return net
+
+
+def build_test_nets(settings: SolverParameter) -> list[Net]:
+    states = settings.test_state or [NetState()] * len(settings.test_iter)
+    nets = [
+        _build(source, NetState(phase=TEST), state, f"test net (#{index})")
+        for index, (source, state) in enumerate(zip(_test_sources(settings), states, strict=True))
+    ]
+    for net in nets:
+        save_results(net)
+    return nets
+
+
+def share_training_weights(test_net: Net, train_net: Net, settings: SolverParameter) -> None:
+    """Share layers by name. Layers of the test net alone come from `weights`, if it has them."""
+    if own := test_net.params.keys() - train_net.params.keys():
+        for path in weight_files(settings.weights):
+            test_net.copy_from(path)
+        test_net.accept_unfilled()
+        for node in test_net.audit.unfilled():
+            if node.name in own:
+                logger.warning(
+                    "%s: The training net has no layer of this name, so it stays untrained.%s",
+                    *(node.declaration, did_you_mean(node.name, train_net.params)),
+                )
+    test_net.share_with(train_net)
+
+
+def weight_files(lists: Iterable[str]) -> list[str]:
+    """The paths in Caffe's comma lists."""
+    return [path.strip() for paths in lists for path in paths.split(",") if path.strip()]
+
+
+def _build(source: _NetSource, state: NetState, override: NetState, role: str) -> Net:
+    if isinstance(source, str):
+        logger.info("Creating %s from %s", role, source)
+        file = read_net(source)
+    else:
+        param = upgrade_net(source)
+        file = NetFile(param, f"the solver's {role}", [None] * len(param.layer))
+    state.MergeFrom(file.param.state)
+    state.MergeFrom(override)
+    return Net(file, phase=state.phase, level=state.level, stages=override.stage)

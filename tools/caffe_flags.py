@@ -1,0 +1,68 @@
+"""The flags that `caffe train`, `test`, `time` and `device_query` share."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from caffe_py import device
+from caffe_py.errors import DeviceError
+from caffe_py.training.log import logger
+
+
+def add_flag(parser: argparse.ArgumentParser, name: str, **options: Any) -> None:
+    """As in gflags, a flag takes one dash or two."""
+    parser.add_argument(f"-{name}", f"--{name}", **options)
+
+
+def comma_list(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def _gpu_list(text: str) -> str:
+    if text not in ("all", "none") and not all(item.isdecimal() for item in comma_list(text)):
+        raise argparse.ArgumentTypeError(f'expected numbers such as 0,1, "all" or "none": {text}')
+    return text
+
+
+def add_gpu_and_log_flags(parser: argparse.ArgumentParser) -> None:
+    add_flag(parser, "gpu", type=_gpu_list, default="", help='GPU numbers, "all" or "none"')
+    add_flag(
+        parser,
+        "log_dir",
+        default=os.environ.get("GLOG_log_dir"),  # noqa: SIM112
+        metavar="FOLDER",
+        help="also write the log to a new file here",
+    )
+
+
+def add_net_flags(parser: argparse.ArgumentParser) -> None:
+    add_flag(parser, "weights", type=comma_list, default=[], help="caffemodels, with commas")
+    add_flag(parser, "level", type=int, help="the net's level")
+    add_flag(parser, "stage", type=comma_list, default=[], help="the net's stages, with commas")
+    add_gpu_and_log_flags(parser)
+
+
+def gpu_numbers(flag: str) -> Sequence[int]:
+    if flag == "all":
+        return range(device.gpu(0).xp.cuda.runtime.getDeviceCount())
+    return [] if flag == "none" else [int(item) for item in comma_list(flag)]
+
+
+def open_device(gpus: Sequence[int]) -> device.Device:
+    """The first of `gpus`, or the CPU if there are none."""
+    if not gpus:
+        logger.info("Use CPU.")
+        return device.CPU
+    try:
+        gpu = device.gpu(gpus[0])
+    except DeviceError as error:
+        raise DeviceError(f"{error}\nTo run on the CPU instead, pass -gpu none.") from error
+    logger.info("Use GPU with device ID %d", gpus[0])
+    return gpu

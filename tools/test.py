@@ -1,0 +1,57 @@
+"""`caffe test`: score weights on a net's TEST phase."""
+
+import argparse
+
+from caffe_py import TEST, Net, device
+from caffe_py.errors import ModelError
+from caffe_py.training.average_precision import AP_VERSIONS
+from caffe_py.training.evaluation import Evaluation, output_lines, save_results
+from caffe_py.training.log import command_log, logger
+
+from .caffe_flags import add_flag, add_net_flags, gpu_numbers, open_device, positive
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flag(parser, "model", required=True, help="the net's prototxt")
+    add_flag(parser, "iterations", type=positive, default=50, help="batches to run (default: 50)")
+    add_flag(
+        parser,
+        "ap_version",
+        choices=AP_VERSIONS,
+        default="11point",
+        help="the mAP of a DetectionEvaluate layer (default: 11point, as in VOC2007)",
+    )
+    add_net_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.weights:
+        raise ModelError("Give the weights to score: -weights FILE.caffemodel")
+    with command_log(args.log_dir), device.using(open_device(gpu_numbers(args.gpu))):
+        net = Net(args.model, phase=TEST, level=args.level or 0, stages=args.stage)
+        if net.inputs:
+            raise ModelError(
+                f'{args.model} has no data layer to fill its input "{net.inputs[0]}", so there is '
+                "nothing to score. Give the test net, not the deploy net."
+            )
+        for path in args.weights:
+            net.copy_from(path)
+        save_results(net)
+        _score(net, args.iterations, args.ap_version)
+    return 0
+
+
+def _score(net: Net, iterations: int, ap_version: str) -> None:
+    evaluation = Evaluation(net, ap_version)
+    averaged = [name for name in net.outputs if name not in evaluation.detections]
+    logger.info("Running for %d iterations.", iterations)
+    for batch in range(iterations):
+        evaluation.run_batch()
+        for name in averaged:
+            for value in net.blobs[name].host_array().ravel().tolist():
+                logger.info("Batch %d, %s = %g", batch, name, value)
+    logger.info("Loss: %g", evaluation.loss)
+    if evaluation.detections:
+        logger.info("Average precision (%s) of each class, and their mean:", ap_version)
+    for line in output_lines(net, evaluation.scores(log_classes=True)):
+        logger.info("%s", line)

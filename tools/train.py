@@ -1,0 +1,109 @@
+"""`caffe train`: train, fine-tune or resume, in one process or under mpiexec."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from caffe_py import device
+from caffe_py.errors import DeviceError, ModelError
+from caffe_py.proto.caffe_pb2 import SolverParameter
+from caffe_py.training import snapshots
+from caffe_py.training.log import command_log, logger
+from caffe_py.training.signals import Request, forwarding
+from caffe_py.training.solver import Solver
+from caffe_py.training.solver_settings import load_settings
+from caffe_py.training.team import Team, launched_team
+
+from .caffe_flags import add_flag, add_net_flags, gpu_numbers, open_device
+
+_EFFECTS = {"stop": Request.STOP, "snapshot": Request.SNAPSHOT, "none": Request.NONE}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flag(parser, "solver", required=True, help="the solver prototxt")
+    add_flag(
+        parser,
+        "snapshot",
+        help='a .solverstate to resume from, or "latest" for the last one, if there is any',
+    )
+    add_net_flags(parser)
+    add_flag(parser, "sigint_effect", choices=_EFFECTS, default="stop", help="default: stop")
+    add_flag(
+        parser, "sighup_effect", choices=_EFFECTS, default="snapshot", help="default: snapshot"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.weights and args.snapshot and args.snapshot != "latest":
+        raise ModelError("Give -snapshot to resume or -weights to fine-tune, not both.")
+    with command_log(args.log_dir), launched_team() as team:
+        settings = load_settings(args.solver)
+        state_file = _state_file(args.snapshot, settings)
+        if args.weights or state_file:
+            settings.weights[:] = [] if state_file else args.weights
+        if args.level is not None:
+            settings.train_state.level = args.level
+        settings.train_state.stage.extend(args.stage)
+        with device.using(open_device(_own_gpu(args.gpu, settings, team))):
+            solver = Solver(settings, team)
+            if state_file:
+                solver.restore(state_file)
+            with forwarding(_effects(args), solver.request) as received, _progress(solver, team):
+                logger.info("Starting Optimization")
+                solver.solve()
+    # A scheduler must not take a run that it ended for a finished one.
+    return 128 + signal.SIGTERM if signal.SIGTERM in received else 0
+
+
+def _state_file(flag: str | None, settings: SolverParameter) -> str | None:
+    if flag != "latest":
+        return flag
+    if path := snapshots.latest(settings.snapshot_prefix):
+        return str(path)
+    logger.warning("There is no snapshot of %s yet, so this run is new.", settings.snapshot_prefix)
+    return None
+
+
+def _own_gpu(flag: str, settings: SolverParameter, team: Team) -> list[int]:
+    """This process's GPU, if it has one. The flag overrides the solver's `solver_mode`."""
+    if not flag and settings.HasField("solver_mode") and settings.solver_mode == settings.GPU:
+        logger.info("The solver has solver_mode: GPU")
+        return [settings.device_id + team.local_rank]
+    gpus = gpu_numbers(flag)
+    if gpus and len(gpus) != team.local_size:
+        raise DeviceError(
+            f"-gpu names {len(gpus)} GPU(s) for {team.local_size} process(es) on this machine. "
+            f"Start one for each: mpiexec -n {len(gpus)} caffe-py train -gpu {flag} ..."
+        )
+    return list(gpus[team.local_rank :][:1])
+
+
+def _effects(args: argparse.Namespace) -> dict[signal.Signals, Request]:
+    effects = {signal.SIGINT: _EFFECTS[args.sigint_effect], signal.SIGTERM: Request.STOP}
+    if hasattr(signal, "SIGHUP"):
+        effects[signal.SIGHUP] = _EFFECTS[args.sighup_effect]
+    return effects
+
+
+@contextmanager
+def _progress(solver: Solver, team: Team) -> Iterator[None]:
+    if team.rank or not sys.stderr.isatty():
+        yield
+        return
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    console = Console(stderr=True, soft_wrap=True)
+    with Progress(
+        *columns, console=console, transient=True, refresh_per_second=4, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("starting", total=solver.param.max_iter, completed=solver.iter)
+
+        def show() -> None:
+            bar.update(task, completed=solver.iter, description=f"loss {solver.smoothed_loss:.4g}")
+
+        solver.add_callback(lambda: None, show)
+        yield
