@@ -1,0 +1,105 @@
+"""Fully connected layers."""
+
+import math
+from collections.abc import Sequence
+
+from caffe_py.device import Array
+from caffe_py.errors import ModelError, ShapeError
+from caffe_py.layer import Blobs, Layer, exactly
+from caffe_py.plan import ops
+from caffe_py.registry import register
+
+from .support import as_indices
+
+
+@register("InnerProduct")
+class InnerProduct(Layer):
+    """y = x·Wᵀ + bias, with x flattened from `axis` on.
+
+    W is (outputs, inputs), or the other way round if `transpose`.
+    """
+
+    bottom_count = top_count = exactly(1)
+    works_in_place = False
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.inner_product_param
+        if not param.num_output:
+            raise ModelError("num_output must be given, and be above 0.")
+        self.outputs, self.transposed = param.num_output, param.transpose
+        self.inputs = math.prod(bottom[0].shape[bottom[0].axis(param.axis) :])
+        shape = (self.outputs, self.inputs)
+        self.add_parameter(shape[::-1] if self.transposed else shape, param.weight_filler)
+        if param.bias_term:
+            self.add_parameter((self.outputs,), param.bias_filler)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        shape = bottom[0].shape
+        self.axis = bottom[0].axis(self.layer_param.inner_product_param.axis)
+        if (inputs := math.prod(shape[self.axis :])) != self.inputs:
+            raise ShapeError(
+                f"Its weights take {self.inputs:,} inputs, but the shape {shape} gives {inputs:,}."
+            )
+        self.rows = math.prod(shape[: self.axis])
+        top[0].reshape(*shape[: self.axis], self.outputs)
+
+    def _by_output(self, weights: Array) -> Array:
+        return weights.T if self.transposed else weights
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        x = bottom[0].array.reshape(self.rows, self.inputs)
+        y = top[0].writable_array().reshape(self.rows, self.outputs)
+        self.xp.matmul(x, self._by_output(self.blobs[0].array).T, out=y)
+        if len(self.blobs) > 1:
+            y += self.blobs[1].array
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        x = bottom[0].array.reshape(self.rows, self.inputs)
+        dy = top[0].grad.reshape(self.rows, self.outputs)
+        if self.param_propagate_down[0]:
+            self.blobs[0].writable_grad()[...] += x.T @ dy if self.transposed else dy.T @ x
+        if any(self.param_propagate_down[1:]):
+            self.blobs[1].writable_grad()[...] += dy.sum(axis=0)
+        if propagate_down[0]:
+            dx = bottom[0].writable_grad().reshape(x.shape)
+            self.xp.matmul(dy, self._by_output(self.blobs[0].array), out=dx)
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        bias = self.blobs[1].host_array() if len(self.blobs) > 1 else None
+        return ops.Dense(self._by_output(self.blobs[0].host_array()), bias, self.axis)
+
+
+@register("Embed")
+class Embed(Layer):
+    """y = W[x] + bias, for indices x of any shape and W of shape (input_dim, num_output)."""
+
+    bottom_count = top_count = exactly(1)
+    works_in_place = False
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.embed_param
+        if not (param.num_output and param.input_dim):
+            raise ModelError("num_output and input_dim must be given, and be above 0.")
+        self.words, self.outputs = param.input_dim, param.num_output
+        self.add_parameter((self.words, self.outputs), param.weight_filler)
+        if param.bias_term:
+            self.add_parameter((self.outputs,), param.bias_filler)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        top[0].reshape(*bottom[0].shape, self.outputs)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        top[0].array = self.blobs[0].array[as_indices(bottom[0].array, self.words, "index")]
+        if len(self.blobs) > 1:
+            top[0].writable_array()[...] += self.blobs[1].array
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        dy = top[0].grad.reshape(bottom[0].count, self.outputs)
+        if self.param_propagate_down[0]:
+            rows = as_indices(bottom[0].array.ravel(), self.words, "index")
+            self.xp.add.at(self.blobs[0].writable_grad(), rows, dy)
+        if any(self.param_propagate_down[1:]):
+            self.blobs[1].writable_grad()[...] += dy.sum(axis=0)
+
+    def allows_force_backward(self, bottom_index: int) -> bool:
+        return False

@@ -1,0 +1,138 @@
+"""Combining values: element by element across blobs, or along the last axes of one."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+
+from caffe_py.device import Array
+from caffe_py.errors import ModelError
+from caffe_py.layer import Blobs, Layer, at_least, exactly
+from caffe_py.plan import ops
+from caffe_py.proto.caffe_pb2 import EltwiseParameter, LayerParameter
+from caffe_py.registry import register
+
+from .support import KeptInput, require_same_shape
+
+
+class _Eltwise(Layer):
+    """Bottoms of one shape; nothing is broadcast. Working in place overwrites the first, so
+    `backward` serves that one last."""
+
+    bottom_count = at_least(2)
+    top_count = exactly(1)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.eltwise_param
+        if param.coeff and param.operation == param.PROD:
+            raise ModelError("coeff is for SUM, not PROD.")
+        if len(param.coeff) not in (0, len(bottom)):
+            raise ModelError(f"Give no coeff, or one for each of the {len(bottom)} bottoms.")
+        self.coefficients = tuple(param.coeff) or (1.0,) * len(bottom)
+        self._first = KeptInput()
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        require_same_shape(bottom)
+        top[0].reshape(*bottom[0].shape)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        for i in reversed(range(len(bottom))):
+            if propagate_down[i]:
+                slope = self._derivative(i, bottom, top)
+                self.xp.multiply(top[0].grad, slope, out=bottom[i].writable_grad())
+
+    def _derivative(self, index: int, bottom: Blobs, top: Blobs) -> Array | float:
+        raise NotImplementedError
+
+
+class EltwiseSum(_Eltwise):
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        pairs = zip(bottom, self.coefficients, strict=True)
+        terms = (blob.array if weight == 1 else weight * blob.array for blob, weight in pairs)
+        total = self.xp.add(next(terms), next(terms), out=top[0].writable_array())
+        for term in terms:
+            total += term
+
+    def _derivative(self, index: int, bottom: Blobs, top: Blobs) -> float:
+        return self.coefficients[index]
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Eltwise("sum", self.coefficients)
+
+
+class EltwiseProduct(_Eltwise):
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self._first.keep(bottom[0], top[0])
+        product = self.xp.multiply(bottom[0].array, bottom[1].array, out=top[0].writable_array())
+        for blob in bottom[2:]:
+            product *= blob.array
+
+    def _derivative(self, index: int, bottom: Blobs, top: Blobs) -> Array:
+        factors = [self._first.of(bottom[0]), *(blob.array for blob in bottom[1:])]
+        own = factors.pop(index)
+        if self.layer_param.eltwise_param.stable_prod_grad:
+            return functools.reduce(operator.mul, factors)
+        return top[0].array / own
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Eltwise("product")
+
+
+class EltwiseMax(_Eltwise):
+    """As in Caffe, the second bottom wins a tie with the first, and later ones lose ties."""
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        xp, first, second = self.xp, bottom[0].array, bottom[1].array
+        second_wins = ~(first > second)
+        self._winners = xp.asarray(second_wins, dtype="int32")
+        best = xp.where(second_wins, second, first)
+        for index, blob in enumerate(bottom[2:], 2):
+            wins = blob.array > best
+            xp.copyto(best, blob.array, where=wins)
+            xp.copyto(self._winners, index, where=wins)
+        top[0].array = best
+
+    def _derivative(self, index: int, bottom: Blobs, top: Blobs) -> Array:
+        won: Array = self._winners == index
+        return won
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Eltwise("max")
+
+
+@register("Eltwise")
+def choose_eltwise(param: LayerParameter) -> Layer:
+    return {
+        EltwiseParameter.SUM: EltwiseSum,
+        EltwiseParameter.PROD: EltwiseProduct,
+        EltwiseParameter.MAX: EltwiseMax,
+    }[param.eltwise_param.operation](param)
+
+
+@register("Reduction")
+class Reduction(Layer):
+    """coeff times the sum, mean, sum of magnitudes or sum of squares over the axes from `axis`."""
+
+    bottom_count = top_count = exactly(1)
+    works_in_place = False
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        param, shape = self.layer_param.reduction_param, bottom[0].shape
+        axis = bottom[0].axis(param.axis)
+        top[0].reshape(*shape[:axis])
+        self.view = top[0].count, math.prod(shape[axis:])
+        self.factor = param.coeff / (max(self.view[1], 1) if param.operation == param.MEAN else 1)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        param, terms = self.layer_param.reduction_param, bottom[0].array.reshape(self.view)
+        if param.operation in (param.ASUM, param.SUMSQ):
+            terms = abs(terms) if param.operation == param.ASUM else terms * terms
+        top[0].array = self.factor * terms.sum(axis=1).reshape(top[0].shape)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            param, x = self.layer_param.reduction_param, bottom[0].array.reshape(self.view)
+            dx = bottom[0].writable_grad().reshape(self.view)
+            dx[...] = self.factor * top[0].grad.ravel()[:, None]
+            if param.operation in (param.ASUM, param.SUMSQ):
+                dx *= self.xp.sign(x) if param.operation == param.ASUM else 2 * x

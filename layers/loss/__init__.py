@@ -1,0 +1,1 @@
+"""Layers whose first top is a term of the objective."""

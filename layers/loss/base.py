@@ -1,0 +1,30 @@
+"""What every loss shares."""
+
+from caffe_py.layer import Blobs, Layer, exactly
+from caffe_py.proto.caffe_pb2 import LossParameter
+
+
+class LossLayer(Layer):
+    """Predictions and their targets to a scalar. The targets, bottom 1, get no gradient."""
+
+    bottom_count = exactly(2)
+    top_count = exactly(1)
+    is_loss = True
+    works_in_place = False
+    default_normalization = LossParameter.VALID
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        top[0].reshape()
+
+    def allows_force_backward(self, bottom_index: int) -> bool:
+        return bottom_index != 1
+
+    def normalizer(self, outer: int, inner: int, valid: float) -> float:
+        """What `loss_param` divides the sum by, for outer·inner terms of which `valid` count."""
+        param, mode = self.layer_param.loss_param, self.default_normalization
+        if param.HasField("normalization"):
+            mode = param.normalization
+        elif param.HasField("normalize"):
+            mode = param.VALID if param.normalize else param.BATCH_SIZE
+        divisors = {param.FULL: outer * inner, param.VALID: valid, param.BATCH_SIZE: outer}
+        return float(max(divisors.get(mode, 1), 1))

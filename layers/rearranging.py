@@ -1,0 +1,218 @@
+"""Layers that join, cut, repeat or reorder values without changing them."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from caffe_py.blob import Blob
+from caffe_py.device import Array, Shape
+from caffe_py.errors import ModelError, ShapeError, UnsupportedError
+from caffe_py.layer import Blobs, Layer, at_least, exactly
+from caffe_py.plan import ops
+from caffe_py.registry import register
+
+from .support import ShapePreserving, share
+
+
+def _resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def _sections(whole: Array, axis: int, parts: Blobs) -> Iterator[tuple[Blob, Array]]:
+    """Each part, with the view of `whole` that it corresponds to."""
+    start = 0
+    for part in parts:
+        stop = start + part.shape[axis]
+        yield part, whole[(*[slice(None)] * axis, slice(start, stop))]
+        start = stop
+
+
+@register("Concat")
+class Concat(Layer):
+    """Joins the bottoms along `axis`."""
+
+    bottom_count = at_least(1)
+    top_count = exactly(1)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.concat_param
+        if param.HasField("axis") and param.HasField("concat_dim"):
+            raise ModelError("Give axis or concat_dim, not both.")
+        if len(bottom) > 1 and top[0] in bottom:
+            raise ModelError("It cannot work in place. Give its top another name than its bottom.")
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        param, first = self.layer_param.concat_param, bottom[0]
+        self.axis = first.axis(param.concat_dim if param.HasField("concat_dim") else param.axis)
+        others = _resized(first.shape, self.axis, 0)
+        for blob in bottom:
+            if blob.ndim != first.ndim or _resized(blob.shape, self.axis, 0) != others:
+                raise ShapeError(
+                    f"The shapes {first.shape} and {blob.shape} differ outside axis {self.axis}."
+                )
+        top[0].reshape(*_resized(others, self.axis, sum(blob.shape[self.axis] for blob in bottom)))
+        if len(bottom) == 1:
+            share(top[0], first)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        if len(bottom) > 1:
+            for part, section in _sections(top[0].writable_array(), self.axis, bottom):
+                section[...] = part.array
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        sections = _sections(top[0].grad, self.axis, bottom)
+        for (part, section), wanted in zip(sections, propagate_down, strict=True):
+            if wanted and len(bottom) > 1:
+                part.grad = section
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Concat(self.axis) if len(bottom) > 1 else ops.Reshape()
+
+
+@register("Slice")
+class Slice(Layer):
+    """Cuts the bottom along `axis`, at each `slice_point` or into equal parts."""
+
+    bottom_count = exactly(1)
+    top_count = at_least(1)
+    works_in_place = False
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.slice_param
+        if param.HasField("axis") and param.HasField("slice_dim"):
+            raise ModelError("Give axis or slice_dim, not both.")
+        if len(param.slice_point) not in (0, len(top) - 1):
+            raise ModelError(f"Give no slice_point, or {len(top) - 1} for the {len(top)} tops.")
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        param, shape = self.layer_param.slice_param, bottom[0].shape
+        self.axis = bottom[0].axis(param.slice_dim if param.HasField("slice_dim") else param.axis)
+        length, points = shape[self.axis], list(param.slice_point)
+        if points:
+            sizes = [stop - start for start, stop in pairwise([0, *points, length])]
+            if min(sizes[:-1]) < 1 or sizes[-1] < 0:
+                raise ShapeError(f"The slice points {points} must rise, up to {length} in {shape}.")
+        elif length % len(top):
+            raise ShapeError(f"Axis {self.axis} of {shape} has no {len(top)} equal parts.")
+        else:
+            sizes = [length // len(top)] * len(top)
+        for part, size in zip(top, sizes, strict=True):
+            part.reshape(*_resized(shape, self.axis, size))
+        if len(top) == 1:
+            share(top[0], bottom[0])
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        if len(top) > 1:
+            for part, section in _sections(bottom[0].array, self.axis, top):
+                part.array = section
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0] and len(top) > 1:
+            for part, section in _sections(bottom[0].writable_grad(), self.axis, top):
+                section[...] = part.grad
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Slice(self.axis) if len(top) > 1 else ops.Reshape()
+
+
+@register("Crop")
+class Crop(Layer):
+    """The part of the first bottom that starts at `offset` and, from `axis` on, has the second's
+    sizes. It never centres."""
+
+    bottom_count = exactly(2)
+    top_count = exactly(1)
+    works_in_place = False
+
+    _PADDED_INPUT_MARGIN = 32
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        if not self.layer_param.HasField("crop_param") and self._undoes_input_padding(*bottom):
+            raise UnsupportedError(
+                f"It crops a map of shape {bottom[0].shape} to the image's {bottom[1].shape} with "
+                "no crop_param, as do HED's and early FCN's forks, which derive the offset from "
+                "the net. State it, as in crop_param { offset: 0 }, which is Caffe's rule."
+            )
+
+    def _undoes_input_padding(self, source: Blob, image: Blob) -> bool:
+        if not (source.ndim == image.ndim == 4 and source.channels != image.channels == 3):
+            return False
+        margin = min(source.height - image.height, source.width - image.width)
+        return margin >= self._PADDED_INPUT_MARGIN
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        param, (source, reference) = self.layer_param.crop_param, bottom
+        axis = source.axis(param.axis)
+        cropped = source.ndim - axis
+        if reference.ndim != source.ndim:
+            raise ShapeError(f"The shapes {source.shape} and {reference.shape} differ in rank.")
+        if len(param.offset) not in (0, 1, cropped):
+            raise ModelError(f"Give one offset, or one for each of the {cropped} cropped axes.")
+        self.offsets = (0,) * axis + (tuple(param.offset or [0]) * cropped)[:cropped]
+        shape = source.shape[:axis] + reference.shape[axis:]
+        self.region = tuple(slice(o, o + n) for o, n in zip(self.offsets, shape, strict=True))
+        if any(part.stop > size for part, size in zip(self.region, source.shape, strict=True)):
+            raise ShapeError(f"A crop of {shape} at {self.offsets} is outside {source.shape}.")
+        top[0].reshape(*shape)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        top[0].array = bottom[0].array[self.region]
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            bottom[0].grad = 0
+            bottom[0].writable_grad()[self.region] = top[0].grad
+        if propagate_down[1]:
+            bottom[1].grad = 0
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Crop(self.offsets)
+
+
+@register("Tile")
+class Tile(Layer):
+    """`tiles` copies of the bottom, joined along `axis`."""
+
+    bottom_count = top_count = exactly(1)
+    works_in_place = False
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.tile_param
+        if param.tiles < 1:
+            raise ModelError("tiles must be given, and be above 0.")
+        axis = bottom[0].axis(param.axis)
+        outer, size, inner = bottom[0].around(axis)
+        self.view = outer, param.tiles, size * inner
+        top[0].reshape(*_resized(bottom[0].shape, axis, size * param.tiles))
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        once = bottom[0].array.reshape(_resized(self.view, 1, 1))
+        top[0].writable_array().reshape(self.view)[...] = once
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            bottom[0].grad = top[0].grad.reshape(self.view).sum(axis=1).reshape(bottom[0].shape)
+
+
+@register("ShuffleChannel")
+class ShuffleChannel(ShapePreserving):
+    """ShuffleNet's: view the channels as (group, rest), and transpose them."""
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        self.groups = self.layer_param.shuffle_channel_param.group
+        outer, channels, inner = bottom[0].around(1)
+        if self.groups < 1 or channels % self.groups:
+            raise ShapeError(f"group is {self.groups}, but must divide the {channels} channels.")
+        self.before = outer, self.groups, channels // self.groups, inner
+        self.after = outer, channels // self.groups, self.groups, inner
+        super().reshape(bottom, top)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        shuffled = bottom[0].array.reshape(self.before).swapaxes(1, 2)
+        top[0].array = shuffled.reshape(top[0].shape)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            bottom[0].grad = top[0].grad.reshape(self.after).swapaxes(1, 2).reshape(top[0].shape)
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.ShuffleChannels(self.groups)

@@ -1,0 +1,171 @@
+"""Multiplying and adding operands that span some of the input's axes."""
+
+import math
+from collections.abc import Sequence
+
+from caffe_py.blob import Blob
+from caffe_py.device import Shape
+from caffe_py.errors import ShapeError
+from caffe_py.kernels.channels import affine, blend, sums
+from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.plan import ops
+from caffe_py.registry import register
+
+from .support import KeptInput, require_same_shape
+
+
+def _parameter_shape(bottom: Blob, axis: int, num_axes: int) -> Shape:
+    if num_axes == 0:
+        return ()
+    rest = bottom.shape[bottom.axis(axis) :]
+    if not -1 <= num_axes <= len(rest):
+        raise ShapeError(f"The shape {bottom.shape} has no {num_axes} axes from axis {axis} on.")
+    return rest if num_axes == -1 else rest[:num_axes]
+
+
+class _Broadcasting(Layer):
+    """The operand's axes line up with the input's from `axis` on, not from the back."""
+
+    bottom_count = between(1, 2)
+    top_count = exactly(1)
+
+    def _line_up(self, bottom: Blobs, top: Blobs, operand: Blob, axis: int) -> None:
+        shape = bottom[0].shape
+        self.axis = bottom[0].axis(axis) if operand.ndim else 0
+        end = self.axis + operand.ndim
+        if shape[self.axis : end] != operand.shape:
+            raise ShapeError(
+                f"The shape {operand.shape} does not fit the input's {shape} from axis {axis} on."
+            )
+        self.view = math.prod(shape[: self.axis]), operand.count, math.prod(shape[end:])
+        top[0].reshape(*shape)
+
+    def _affine(self, *operands: Blob) -> ops.Affine | None:
+        """A scale and perhaps a shift, if they are numbers or vectors along the channels."""
+        if operands[0].ndim == 0:
+            return ops.Affine(*(blob.host_array().item() for blob in operands))
+        if (self.axis, operands[0].ndim) == (1, 1):
+            return ops.Affine(*(blob.host_array() for blob in operands))
+        return None
+
+
+@register("Scale")
+class Scale(_Broadcasting):
+    """y = scale·x + bias. The scale is the second bottom if there is one, else a parameter."""
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.scale_param
+        if len(bottom) > 1:
+            shape = bottom[1].shape
+        else:
+            shape = _parameter_shape(bottom[0], param.axis, param.num_axes)
+            self.add_parameter(shape, param.filler, 1)
+        self.has_bias = param.bias_term
+        if self.has_bias:
+            self.add_parameter(shape, param.bias_filler)
+        self._input = KeptInput()
+
+    def _scale(self, bottom: Blobs) -> Blob:
+        return bottom[1] if len(bottom) > 1 else self.blobs[0]
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        scale = self._scale(bottom)
+        if self.has_bias and self.blobs[-1].shape != scale.shape:
+            raise ShapeError(f"The scale is {scale.shape}, but the bias {self.blobs[-1].shape}.")
+        self._line_up(bottom, top, scale, self.layer_param.scale_param.axis)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self._input.keep(bottom[0], top[0])
+        scale = self._scale(bottom).array.ravel()
+        zeros = self.xp.zeros_like(scale)
+        bias = self.blobs[-1].array.ravel() if self.has_bias else zeros
+        x, y = bottom[0].array.reshape(self.view), top[0].writable_array().reshape(self.view)
+        affine(x, zeros, scale, bias, y)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        scale, dy = self._scale(bottom), top[0].grad.reshape(self.view)
+        zeros = self.xp.zeros(scale.count, self.dtype)
+        if any(self.param_propagate_down) or any(propagate_down[1:]):
+            of_bias, of_scale = sums(dy, self._input.of(bottom[0]).reshape(self.view), zeros)
+            if self.has_bias and self.param_propagate_down[-1]:
+                self.blobs[-1].writable_grad().ravel()[:] += of_bias
+            if any(propagate_down[1:]):
+                scale.grad = of_scale.reshape(scale.shape)
+            elif len(bottom) == 1 and self.param_propagate_down[0]:
+                scale.writable_grad().ravel()[:] += of_scale
+        if propagate_down[0]:
+            dx = bottom[0].writable_grad().reshape(self.view)
+            affine(dy, zeros, scale.array.ravel(), zeros, dx)
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
+        if len(bottom) > 1:
+            return None if self.has_bias else ops.Broadcast("product", self.axis)
+        return self._affine(*self.blobs)
+
+
+@register("Bias")
+class Bias(_Broadcasting):
+    """y = x + bias. The bias is the second bottom if there is one, else a parameter."""
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.bias_param
+        if len(bottom) == 1:
+            shape = _parameter_shape(bottom[0], param.axis, param.num_axes)
+            self.add_parameter(shape, param.filler)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        self._line_up(bottom, top, [*bottom, *self.blobs][1], self.layer_param.bias_param.axis)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        bias = [*bottom, *self.blobs][1].array.ravel()
+        x, y = bottom[0].array.reshape(self.view), top[0].writable_array().reshape(self.view)
+        self.xp.add(x, bias[:, None], out=y)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if [*propagate_down, *self.param_propagate_down][1]:
+            gradient = top[0].grad.reshape(self.view).sum(axis=(0, 2))
+            if self.blobs:
+                self.blobs[0].writable_grad().ravel()[:] += gradient
+            else:
+                bottom[1].grad = gradient.reshape(bottom[1].shape)
+        if propagate_down[0] and top[0] is not bottom[0]:
+            bottom[0].grad = top[0].grad
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
+        if len(bottom) > 1:
+            return ops.Broadcast("sum", self.axis)
+        operand = self._affine(self.blobs[0])
+        return operand and ops.Affine(shift=operand.scale)
+
+
+@register("Axpy")
+class Axpy(Layer):
+    """SENet's a·x + y, where `a` has one value for each plane of x and y, (N, C, H, W)."""
+
+    bottom_count = exactly(3)
+    top_count = exactly(1)
+    works_in_place = False
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        gate, x, _ = bottom
+        require_same_shape(bottom[1:])
+        if x.ndim < 2 or gate.shape[:2] != x.shape[:2] or gate.count != math.prod(x.shape[:2]):
+            raise ShapeError(f"Expected a factor for each plane of {x.shape}, not {gate.shape}.")
+        self.view = 1, gate.count, math.prod(x.shape[2:])
+        top[0].reshape(*x.shape)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        gate = bottom[0].array.ravel()
+        x, y = (blob.array.reshape(self.view) for blob in bottom[1:])
+        zeros = self.xp.zeros_like(gate)
+        blend(x, gate, y, zeros, zeros + 1, zeros, top[0].writable_array().reshape(self.view))
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        gate, x, y = bottom
+        dy, zeros = top[0].grad.reshape(self.view), self.xp.zeros(gate.count, self.dtype)
+        if propagate_down[0]:
+            gate.grad = sums(dy, x.array.reshape(self.view), zeros)[1].reshape(gate.shape)
+        if propagate_down[1]:
+            affine(dy, zeros, gate.array.ravel(), zeros, x.writable_grad().reshape(self.view))
+        if propagate_down[2]:
+            y.grad = top[0].grad

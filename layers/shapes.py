@@ -1,0 +1,63 @@
+"""Layers that give the same values another shape. The top shares the bottom's storage."""
+
+import math
+
+from caffe_py.errors import ModelError, ShapeError
+from caffe_py.layer import Blobs, Layer, exactly
+from caffe_py.plan import ops
+from caffe_py.registry import register
+
+from .support import share
+
+
+class _View(Layer):
+    bottom_count = top_count = exactly(1)
+    works_in_place = False
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Reshape()
+
+
+@register("Flatten")
+class Flatten(_View):
+    """Merges the axes from `axis` to `end_axis`, inclusive."""
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        param, shape = self.layer_param.flatten_param, bottom[0].shape
+        start, end = bottom[0].axis(param.axis), bottom[0].axis(param.end_axis) + 1
+        if start > end:
+            raise ShapeError(f"axis {param.axis} is past end_axis {param.end_axis} in {shape}.")
+        top[0].reshape(*shape[:start], math.prod(shape[start:end]), *shape[end:])
+        share(top[0], bottom[0])
+
+
+@register("Reshape")
+class Reshape(_View):
+    """Replaces `num_axes` axes from `axis` on by `shape`, where 0 copies and -1 is inferred."""
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self.dims = list(self.layer_param.reshape_param.shape.dim)
+        if self.dims.count(-1) > 1 or min(self.dims, default=0) < -1:
+            raise ModelError(f"The shape {self.dims} may have one -1, and no other negative size.")
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        param, old = self.layer_param.reshape_param, bottom[0].shape
+        start = param.axis if param.axis >= 0 else len(old) + param.axis + 1
+        end = len(old) if param.num_axes == -1 else start + param.num_axes
+        if not 0 <= start <= end <= len(old):
+            raise ShapeError(f"axis {param.axis} and num_axes {param.num_axes} do not fit {old}.")
+        if 0 in self.dims[len(old) - start :]:
+            raise ShapeError(f"A 0 in {self.dims} copies an axis that the shape {old} lacks.")
+        replaced = (dim or old[start + i] for i, dim in enumerate(self.dims))
+        shape = [*old[:start], *replaced, *old[end:]]
+        if -1 in shape:
+            # Empty axes cancel, so that an empty batch keeps the other sizes.
+            sizes = (old, shape) if 0 not in shape else ([*filter(None, s)] for s in (old, shape))
+            count, known = map(math.prod, sizes)
+            shape[shape.index(-1)] = count // -known
+        if math.prod(shape) != bottom[0].count:
+            raise ShapeError(
+                f"The {bottom[0].count:,} values of shape {old} do not fill the shape {self.dims}."
+            )
+        top[0].reshape(*shape)
+        share(top[0], bottom[0])

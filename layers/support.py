@@ -1,0 +1,69 @@
+"""What several families of layers have in common."""
+
+from collections.abc import Sequence
+
+from caffe_py.blob import Blob
+from caffe_py.device import Array
+from caffe_py.errors import DataError, ShapeError
+from caffe_py.layer import Blobs, Layer, exactly
+
+
+class ShapePreserving(Layer):
+    """One bottom, and a top of its shape that may be the same blob."""
+
+    bottom_count = top_count = exactly(1)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        top[0].reshape(*bottom[0].shape)
+
+
+class KeptInput:
+    """A layer's input as `forward` saw it. It is copied only if the layer overwrites it."""
+
+    def __init__(self) -> None:
+        self._copy: Blob | None = None
+
+    def keep(self, bottom: Blob, top: Blob) -> None:
+        if bottom is top:
+            self._copy = self._copy or Blob(dtype=bottom.dtype)
+            self._copy.reshape(*bottom.shape)
+            self._copy.array = bottom.array
+
+    def of(self, bottom: Blob) -> Array:
+        if self._copy is None:
+            return bottom.array
+        self._copy.reshape(*bottom.shape)
+        return self._copy.array
+
+
+def require_same_shape(blobs: Sequence[Blob]) -> None:
+    shapes = [blob.shape for blob in blobs]
+    if len(set(shapes)) > 1:
+        raise ShapeError(f"Its bottoms must have one shape, but have the shapes {shapes}.")
+
+
+def require_image(blob: Blob) -> tuple[int, int, int, int]:
+    """The blob's shape, which must be (N, C, H, W)."""
+    if blob.ndim != 4:
+        raise ShapeError(f"Expected the axes (N, C, H, W), but found the shape {blob.shape}.")
+    return blob.nchw
+
+
+def require_channels(blob: Blob, channels: int) -> None:
+    if blob.shape[1:2] != (channels,):
+        raise ShapeError(f"Expected {channels} channels, but found the shape {blob.shape}.")
+
+
+def as_indices(values: Array, count: int, what: str) -> Array:
+    """`values` cut to integers, as Caffe does, each of which must be in [0, count)."""
+    usable = (values > -1) & (values < count)
+    if not usable.all():
+        found = float(values[~usable][0])
+        raise DataError(f"Expected each {what} to be from 0 to {count - 1}, but found {found:g}.")
+    return values.astype("int64")
+
+
+def share(top: Blob, bottom: Blob) -> None:
+    """Make `top` another view of `bottom`'s values and gradients."""
+    top.share_data(bottom)
+    top.share_diff(bottom)

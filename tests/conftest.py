@@ -1,0 +1,24 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import caffe_py
+
+
+@pytest.fixture
+def make_net(tmp_path):
+    """make_net(prototxt text, phase=TEST, **Net's options) builds a Net from a file of that text."""
+    numbers = itertools.count()
+
+    def make(text, phase=caffe_py.TEST, **options):
+        path = tmp_path / f"net{next(numbers)}.prototxt"
+        path.write_text(text, encoding="utf-8")
+        return caffe_py.Net(path, phase, **options)
+
+    return make
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
