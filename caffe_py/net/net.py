@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,24 +11,28 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import device
 from ..blob import Blob
 from ..device import Array
-from ..errors import ModelError, ShapeError, WeightsError, did_you_mean
+from ..errors import ModelError, WeightsError
 from ..files import StrPath
 from ..formats.prototxt import NetFile, read_net
 from ..formats.upgrade import upgrade_net
 from ..proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState
-from .batches import Arrays, in_batches
+from .batches import Arrays, Batches, Results
 from .fast_path import FastPath
 from .gradients import mark_backward
-from .node import Declaration
+from .index import NetIndex
+from .node import Declaration, Node
 from .parameters import collect_parameters
 from .rewriting import insert_splits, select_layers
 from .weights import WeightsAudit, load_weights, save_caffemodel, save_hdf5, share_weights
-from .wiring import UNNAMED_TOP, wire
+from .wiring import wire
 
 _log = logging.getLogger("caffe_py")
 
+Callback = Callable[[int], object]
+"""Is given the index of a layer."""
 
-class Net:
+
+class Net(NetIndex):
     """A net, built from a prototxt file or an already parsed definition.
 
     `Net(prototxt, phase)`, `Net(prototxt, weights, phase)` and `Net(prototxt, phase, weights=...)`
@@ -55,11 +58,12 @@ class Net:
         if phase not in (TRAIN, TEST):
             raise ModelError(f"The phase must be caffe.TRAIN or caffe.TEST, not {phase!r}.")
         self.definition = _definition(network_file)
-        self.name, self.phase = self.definition.param.name, phase
-        self.nodes, blobs = wire(self._declarations(level, stages or ()), np.dtype(dtype))
+        self.phase = phase
+        nodes, blobs = wire(self._declarations(level, stages or ()), np.dtype(dtype))
+        super().__init__(self.definition.param.name, nodes, blobs)
         self.learnable = collect_parameters(self.nodes)
         mark_backward(self.nodes, self.definition.param.force_backward)
-        self._index(blobs)
+        self._callbacks: dict[str, list[Callback]] = {}
         self._fast_path = FastPath(self.nodes, [blobs[name] for name in self.outputs])
         self._runs_fast = phase == TEST and np.dtype(dtype) == np.float32
         self.audit = WeightsAudit(self.nodes)
@@ -74,30 +78,6 @@ class Net:
         layers = zip(file.param.layer, file.lines, strict=True)
         declared = (Declaration(param, file.source, line) for param, line in layers)
         return insert_splits(select_layers(declared, state))
-
-    def _index(self, blobs: dict[str, Blob]) -> None:
-        nodes = self.nodes
-        self.blobs = OrderedDict(blobs)
-        self.layers = [node.layer for node in nodes]
-        self._layer_names = [node.name for node in nodes]
-        self._blob_names = list(blobs)
-        self.layer_dict = OrderedDict((node.name, node.layer) for node in nodes)
-        self.params = OrderedDict((n.name, n.layer.blobs) for n in nodes if n.layer.blobs)
-        self.top_names = OrderedDict((node.name, node.top_names) for node in nodes)
-        self.bottom_names = OrderedDict((node.name, node.bottom_names) for node in nodes)
-        self.inputs = [name for node in nodes if node.type == "Input" for name in node.top_names]
-        self.blob_loss_weights: OrderedDict[str, float] = OrderedDict()
-        unread: set[str] = set()
-        for node in nodes:
-            unread.difference_update(node.bottom_names)
-            unread.update(node.top_names)
-            self.blob_loss_weights.update(zip(node.top_names, node.loss_weights, strict=True))
-        self.outputs = sorted(unread - {UNNAMED_TOP})
-
-    def __repr__(self) -> str:
-        inputs = ", ".join(f"{name} {self.blobs[name].shape}" for name in self.inputs)
-        outputs = ", ".join(self.outputs)
-        return f"<Net {self.name!r}: {len(self.layers)} layers, [{inputs}] -> [{outputs}]>"
 
     def forward(
         self,
@@ -135,7 +115,7 @@ class Net:
         self._refuse_garbage()
         self._fast_path.settle()
         device.current().activate()
-        loss = sum((node.forward() for node in self.nodes[start : end + 1]), 0.0)
+        loss = sum((node.forward() for node in self._visit(range(start, end + 1), "forward")), 0.0)
         self.refresh_views()
         return loss
 
@@ -148,8 +128,9 @@ class Net:
     ) -> Arrays:
         """Run backward from `start` down to `end`, and return the inputs' and named gradients."""
         first, last = self._position(start, len(self.nodes) - 1), self._position(end, 0)
-        ends = self.inputs if end is None else [end] if end in self.blobs else self.top_names[end]
-        wanted = [*ends, *(diffs or ())]
+        wanted = [*(self.inputs if end is None else self.bottom_names[end]), *(diffs or ())]
+        if end in self.blobs:  # what the SSD fork returns
+            wanted.append(end)
         self._check_names(wanted)
         if top_diffs:
             self._check_arrays(top_diffs, self.outputs, "outputs")
@@ -162,15 +143,43 @@ class Net:
         self._fast_path.settle()
         self._runs_fast = False  # a net that runs backward needs every blob anyway
         device.current().activate()
-        for node in reversed(self.nodes[end : start + 1]):
+        for node in self._visit(range(start, end - 1, -1), "backward"):
             node.backward()
         self.refresh_views()
 
+    def _visit(self, indices: range, direction: str) -> Iterator[Node]:
+        """Yield each node between its callbacks."""
+        before, after = (self._callbacks.get(f"{x}_{direction}", ()) for x in ("before", "after"))
+        for index in indices:
+            for callback in before:
+                callback(index)
+            yield self.nodes[index]
+            for callback in after:
+                callback(index)
+
+    def before_forward(self, callback: Callback) -> None:
+        self._add_callback("before_forward", callback)
+
+    def after_forward(self, callback: Callback) -> None:
+        self._add_callback("after_forward", callback)
+
+    def before_backward(self, callback: Callback) -> None:
+        self._add_callback("before_backward", callback)
+
+    def after_backward(self, callback: Callback) -> None:
+        self._add_callback("after_backward", callback)
+
+    def _add_callback(self, moment: str, callback: Callback) -> None:
+        self._callbacks.setdefault(moment, []).append(callback)
+        self._runs_fast = False  # the fast path has no moments between layers
+
     def forward_all(self, blobs: Sequence[str] | None = None, **inputs: ArrayLike) -> Arrays:
         """As `forward`, for any number of samples."""
-        return in_batches(
-            lambda batch: self.forward(blobs, None, None, **batch), inputs, self._batch_size
-        )
+        batches = self._batch(inputs)
+        values = Results(batches)
+        for batch in batches:
+            values.add(self.forward(blobs, None, None, **batch))
+        return values.joined()
 
     def forward_backward_all(
         self,
@@ -179,23 +188,16 @@ class Net:
         **arrays: ArrayLike,
     ) -> tuple[Arrays, Arrays]:
         """Values and gradients for any number of samples, given inputs and outputs' gradients."""
-
-        def run(batch: Arrays) -> Arrays:
+        batches = self._batch(arrays)
+        values, gradients = Results(batches), Results(batches)
+        for batch in batches:
             inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
-            values = {
-                f"v{k}": v.copy() for k, v in self.forward(blobs, None, None, **inputs).items()
-            }
-            return values | {
-                f"d{k}": v for k, v in self.backward(diffs, None, None, **batch).items()
-            }
+            values.add(self.forward(blobs, None, None, **inputs))
+            gradients.add(self.backward(diffs, None, None, **batch))
+        return values.joined(), gradients.joined()
 
-        joined = in_batches(run, arrays, self._batch_size)
-        values, gradients = ({k[1:]: v for k, v in joined.items() if k[0] == tag} for tag in "vd")
-        return values, gradients
-
-    @property
-    def _batch_size(self) -> int:
-        return next(iter(self.blobs.values())).shape[0]
+    def _batch(self, samples: dict[str, ArrayLike]) -> Batches:
+        return Batches(samples, self._blobs[0].shape[0])
 
     def reshape(self) -> None:
         """Carry the inputs' shapes through the net without running it."""
@@ -210,6 +212,8 @@ class Net:
             raise ModelError("set_input_arrays needs a net whose first layer is MemoryData.")
         with self.nodes[0].declaration:
             set_arrays(data, labels)
+
+    _set_input_arrays = set_input_arrays
 
     def clear_param_diffs(self) -> None:
         for parameter in self.learnable:
@@ -254,35 +258,6 @@ class Net:
                 )
             _log.warning("%s They start from their fillers.", problem)
         self._must_audit = False
-
-    def _position(self, layer: str | None, default: int) -> int:
-        if layer is None:
-            return default
-        if layer not in self.layer_dict:
-            hint = did_you_mean(layer, self.layer_dict)
-            raise ModelError(f'The net has no layer "{layer}".{hint}')
-        return self._layer_names.index(layer)
-
-    def _check_names(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name not in self.blobs:
-                raise ModelError(f'The net has no blob "{name}".{did_you_mean(name, self.blobs)}')
-
-    def _check_arrays(self, arrays: Mapping[str, ArrayLike], names: list[str], role: str) -> None:
-        if arrays.keys() != set(names):
-            raise ModelError(f"The net's {role} are {names}, but {list(arrays)} were given.")
-        for name, values in arrays.items():
-            given, shape = np.shape(values), self.blobs[name].shape
-            if given[:1] != shape[:1] or not _broadcasts(given, shape):
-                raise ShapeError(
-                    f'"{name}" has the shape {shape}, but an array of shape {given} was given. '
-                    f'To change its size, call net.blobs["{name}"].reshape(...) first.'
-                )
-
-
-def _broadcasts(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
-    pairs = zip(reversed(given), reversed(shape), strict=False)
-    return given == shape or (len(given) <= len(shape) and all(a in (1, b) for a, b in pairs))
 
 
 def _definition(network: StrPath | NetFile | NetParameter) -> NetFile:

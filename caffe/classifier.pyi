@@ -1,0 +1,1 @@
+from caffe_py.pycaffe.classifier import *  # noqa: F403

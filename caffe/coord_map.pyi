@@ -1,0 +1,1 @@
+from caffe_py.pycaffe.coord_map import *  # noqa: F403

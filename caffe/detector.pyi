@@ -1,0 +1,1 @@
+from caffe_py.pycaffe.detector import *  # noqa: F403

@@ -1,0 +1,1 @@
+from caffe_py.dnn import *  # noqa: F403

@@ -1,0 +1,1 @@
+from caffe_py.pycaffe.draw import *  # noqa: F403

@@ -1,0 +1,1 @@
+from caffe_py.pycaffe.io import *  # noqa: F403

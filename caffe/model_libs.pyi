@@ -1,0 +1,1 @@
+from caffe_py.pycaffe.model_libs import *  # noqa: F403

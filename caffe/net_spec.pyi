@@ -1,0 +1,1 @@
+from caffe_py.pycaffe.net_spec import *  # noqa: F403

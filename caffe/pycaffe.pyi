@@ -1,0 +1,1 @@
+from caffe_py import *  # noqa: F403

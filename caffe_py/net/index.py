@@ -1,0 +1,95 @@
+"""The ways that pycaffe looks up a net's layers and blobs, by name and by number."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..blob import Blob
+from ..errors import ModelError, ShapeError, did_you_mean
+from .node import Node
+from .wiring import UNNAMED_TOP
+
+
+class UnknownNameError(ModelError, KeyError, ValueError):
+    """No layer or blob has this name. Scripts catch KeyError or ValueError for it."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put it in quotes
+
+
+class NetIndex:
+    def __init__(self, name: str, nodes: list[Node], blobs: Mapping[str, Blob]) -> None:
+        self.name, self.nodes = name, nodes
+        self.blobs = OrderedDict(blobs)
+        self.layers = [node.layer for node in nodes]
+        self.layer_dict = OrderedDict((node.name, node.layer) for node in nodes)
+        self.params = OrderedDict((n.name, n.layer.blobs) for n in nodes if n.layer.blobs)
+        self.top_names = OrderedDict((node.name, node.top_names) for node in nodes)
+        self.bottom_names = OrderedDict((node.name, node.bottom_names) for node in nodes)
+        self.inputs = [name for node in nodes if node.type == "Input" for name in node.top_names]
+        self.blob_loss_weights: OrderedDict[str, float] = OrderedDict()
+        unread: set[str] = set()
+        for node in nodes:
+            unread.difference_update(node.bottom_names)
+            unread.update(node.top_names)
+            self.blob_loss_weights.update(zip(node.top_names, node.loss_weights, strict=True))
+        self.outputs = sorted(unread - {UNNAMED_TOP})
+
+        # Private in pycaffe, but scripts use them.
+        self._layer_names = [node.name for node in nodes]
+        self._blob_names = list(blobs)
+        self._blobs = list(blobs.values())
+        self._blob_loss_weights = [self.blob_loss_weights[name] for name in blobs]
+        self._inputs, self._outputs = self._ids(self.inputs), self._ids(self.outputs)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name} {self.blobs[name].shape}" for name in self.inputs)
+        outputs = ", ".join(self.outputs)
+        return f"<Net {self.name!r}: {len(self.layers)} layers, [{inputs}] -> [{outputs}]>"
+
+    def _top_ids(self, layer: int) -> list[int]:
+        return self._ids(self.nodes[layer].top_names)
+
+    def _bottom_ids(self, layer: int) -> list[int]:
+        return self._ids(self.nodes[layer].bottom_names)
+
+    def _ids(self, names: list[str]) -> list[int]:
+        return [self._blob_ids[name] for name in names if name != UNNAMED_TOP]
+
+    @cached_property
+    def _blob_ids(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self._blob_names)}
+
+    def _position(self, layer: str | None, default: int) -> int:
+        if layer is None:
+            return default
+        _check_known("layer", [layer], self.layer_dict)
+        return self._layer_names.index(layer)
+
+    def _check_names(self, names: Iterable[str]) -> None:
+        _check_known("blob", names, self.blobs)
+
+    def _check_arrays(self, arrays: Mapping[str, ArrayLike], names: list[str], role: str) -> None:
+        if arrays.keys() != set(names):
+            raise UnknownNameError(f"The net's {role} are {names}, but {list(arrays)} were given.")
+        for name, values in arrays.items():
+            given, shape = np.shape(values), self.blobs[name].shape
+            if given != shape and (given[:1] != shape[:1] or not _broadcasts(given, shape)):
+                raise ShapeError(
+                    f'"{name}" has the shape {shape}, but an array of shape {given} was given. '
+                    f'To change its size, call net.blobs["{name}"].reshape(...) first.'
+                )
+
+
+def _check_known(kind: str, names: Iterable[str], known: Mapping[str, object]) -> None:
+    for name in names:
+        if name not in known:
+            raise UnknownNameError(f'The net has no {kind} "{name}".{did_you_mean(name, known)}')
+
+
+def _broadcasts(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    pairs = zip(reversed(given), reversed(shape), strict=False)
+    return len(given) <= len(shape) and all(a in (1, b) for a, b in pairs)
