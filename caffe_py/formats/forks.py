@@ -77,4 +77,5 @@ def origin_of_field(message: str, field: str) -> str | None:
 
 
 def _forks_with(name: str, table: dict[str, str]) -> str | None:
-    return " or ".join(fork for fork, names in table.items() if name in names.split()) or None
+    forks = [fork for fork, names in table.items() if name in names.split()]
+    return " or ".join(filter(None, [", ".join(forks[:-1]), *forks[-1:]])) or None

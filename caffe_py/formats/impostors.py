@@ -12,7 +12,7 @@ SWAPPED = "Are the arguments swapped? The prototxt comes first, then the weights
 
 _SIGNATURES = {
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`.",
-    rb"(?i)<(!doctype html|html|head|!--)": "an HTML page. Download the raw file, not its web page.",
+    rb"(?i)<(!doctype html|html|head|!--)": "an HTML page. Download the raw file instead.",
     rb"PK\x03\x04": "a zip archive (as .npz and PyTorch files are too).",
     rb"\x1f\x8b": "compressed with gzip. Unpack it first.",
     rb"\x93NUMPY": "a NumPy array.",

@@ -1,10 +1,11 @@
 """Nets, solvers and other messages in protobuf's text format."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from google.protobuf import text_format
-from google.protobuf.message import Message
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import EncodeError, Message
 
 from .. import files
 from ..errors import FormatError, LimitError
@@ -70,7 +71,7 @@ def _read_text(path: StrPath, message_type: type[Message]) -> str:
 
 
 def _refuse_other_kinds(head: bytes, message_type: type[Message], source: str) -> None:
-    expected = kind_of(message_type.DESCRIPTOR)
+    expected = kind_of(message_type)
     impostors.refuse_impostor(head, source, expected)
     if impostors.is_binary(head.replace(b"\0", b"")):  # zeros alone suggest UTF-16
         advice = f" {impostors.SWAPPED}" if message_type is NetParameter else ""
@@ -82,7 +83,7 @@ def _refuse_other_kinds(head: bytes, message_type: type[Message], source: str) -
 def _parse(text: str, message_type: type[M], source: str) -> tuple[M, list[Block]]:
     message = message_type()
     try:
-        scanned = scan(text, message_type.DESCRIPTOR, source)
+        scanned = scan(text, cast(Descriptor, message_type.DESCRIPTOR), source)
         try:
             text_format.Parse(scanned.text, message)
         except text_format.ParseError as error:
@@ -90,7 +91,8 @@ def _parse(text: str, message_type: type[M], source: str) -> tuple[M, list[Block
     except (FormatError, LimitError):
         _refuse_other_kinds(text[:4096].encode(errors="replace"), message_type, source)
         raise
-    if not message.IsInitialized():
-        missing = ", ".join(message.FindInitializationErrors()[:5])
-        raise FormatError(f"{source} lacks required fields: {missing}.")
+    try:
+        message.SerializeToString()
+    except EncodeError as error:  # the Python parser, unlike C++'s, lets required fields be absent
+        raise FormatError(f"{source}: {error}") from None
     return message, scanned.blocks

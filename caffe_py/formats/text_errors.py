@@ -20,11 +20,13 @@ _KINDS = {
     "LabelMap": "a label map",
 }
 _SHOWN = 80  # characters of the user's text in a message
+_LAYER_TEXT = 10_000  # lenient parsing is quadratic in the length of a line
 _PLACEHOLDER = re.compile(r"[$%@{<?\w][^\s,;]*")
 
 
-def kind_of(root: Descriptor) -> str:
-    return _KINDS.get(root.name, f"a {root.name} in text format")
+def kind_of(root: type[Message]) -> str:
+    name = root.DESCRIPTOR.name
+    return _KINDS.get(name, f"a {name} in text format")
 
 
 def explain(error: text_format.ParseError, scan: Scan, partial: Message) -> CaffeError:
@@ -43,15 +45,16 @@ class _Failure:
         self.found = line[column:].strip()[:_SHOWN]
         self.reason = str(error).partition(" : ")[2].removeprefix(f"'{line}': ")[: 3 * _SHOWN]
         self.block = next((b for b in scan.blocks if b.start <= self.offset < b.end), None)
-        self.layers = [block for block in scan.blocks if block.field in LAYER_FIELDS]
+        is_net = root is caffe_pb2.NetParameter
+        self.layers = [block for block in scan.blocks if is_net and block.field in LAYER_FIELDS]
         self.layer_type = ""
         self.where = f"{scan.source}, line {self.line}"
-        if self.block in self.layers and self.block and root is caffe_pb2.NetParameter:
+        if self.block and self.block in self.layers:
             self._name_layer(self.block)
 
     def _name_layer(self, block: Block) -> None:
         """The name and type may follow the fault, so parse the layer again, leniently."""
-        text = self.scan.text[block.start : block.end]
+        text = self.scan.text[block.start : block.end][:_LAYER_TEXT]
         net = caffe_pb2.NetParameter()
         with suppress(text_format.ParseError):
             body = re.sub(r"^[^{<]*", "", text)
@@ -80,25 +83,28 @@ class _Failure:
             return UnsupportedError(
                 f"{unknown} It comes from {origin}, and caffe-py does not have it."
             )
-        root = self.root.DESCRIPTOR
+        root = self.root.DESCRIPTOR.name
         suggestion = did_you_mean(field, message.fields_by_name)
-        if message.name != root.name:
-            if field in LAYER_FIELDS or (field == "item" and root.name == "LabelMap"):
+        if message.name != root:
+            if field in LAYER_FIELDS or (field == "item" and root == "LabelMap"):
                 return FormatError(f"{unknown} A closing brace is missing before it.")
             return FormatError(unknown + (_right_place(message, field) or suggestion))
         if self.layers and field in _message("LayerParameter").fields_by_name:
             return FormatError(f"{unknown} It belongs in a layer. Is there a brace too many?")
         for name, kind in _KINDS.items():
             if field in _message(name).fields_by_name:
-                return FormatError(f"{unknown} The file looks like {kind}, not {kind_of(root)}.")
-        if not suggestion and self._follows_last_layer():
+                return FormatError(
+                    f"{unknown} The file looks like {kind}, not {kind_of(self.root)}."
+                )
+        is_misspelling = suggestion and re.match(r"\w+\s*([:{<]|$)", self.found)
+        if self._follows_last_layer() and not is_misspelling:
             return FormatError(f"{self.where}: {self._trailing_text()}")
         return FormatError(unknown + suggestion)
 
     def _cause(self) -> str:
         before = self.scan.text[: self.offset].rstrip()
         if match := re.search(r'should not have multiple "(.*)" fields', self.reason):
-            return f'"{match[1].rpartition(".")[2]}" is given twice. Remove one.'
+            return f'"{match[1].rpartition(".")[2]}" is given twice, but takes one value.'
         if match := re.match(r'Enum type "caffe.(.*)" has no value named (.*)\.', self.reason):
             return self._unknown_value(match[1], match[2][:_SHOWN])
         if self.block and self.block.end > len(self.scan.text):

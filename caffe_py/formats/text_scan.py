@@ -51,6 +51,11 @@ class Scan:
 def scan(text: str, root: Descriptor, source: str) -> Scan:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     text = _COMMENT_OR_STRING.sub(lambda match: _clean(match, source), text)
+    if undecoded := _UNDECODED.search(text):
+        raise FormatError(
+            f"{_where(undecoded, source)}: text outside a comment is not UTF-8. "
+            "Save the file as UTF-8."
+        )
     blocks: list[Block] = []
     messages: list[Descriptor | None] = [root]  # None inside an unknown field
 
@@ -92,12 +97,10 @@ def _has_engine(message: Descriptor | None, setting: str) -> bool:
 
 
 def _clean(match: re.Match[str], source: str) -> str:
-    """Drop a comment, or check a string."""
+    """Drop a comment, or check a string's escapes."""
     token = match[0]
     if token.startswith("#"):
         return ""
-    if _UNDECODED.search(token):
-        raise FormatError(f"{_where(match, source)}: a string is not UTF-8. Save it as UTF-8.")
 
     def respell(escape: re.Match[str]) -> str:
         if not escape[1]:

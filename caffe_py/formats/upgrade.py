@@ -1,6 +1,7 @@
 """Caffe's upgrades of old net and solver definitions (util/upgrade_proto.cpp)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from itertools import chain, repeat
 
 from google.protobuf.message import Message
 
@@ -55,11 +56,11 @@ _PARAM_LISTS = {
 
 def upgrade_net(param: NetParameter) -> NetParameter:
     """A copy of `param` in the current format."""
-    return upgrade_net_with_lines(param, "The net", [None] * len(param.layers or param.layer))[0]
+    return upgrade_net_with_lines(param, "The net", ())[0]
 
 
 def upgrade_net_with_lines(
-    param: NetParameter, source: str, lines: Sequence[int | None]
+    param: NetParameter, source: str, lines: Iterable[int | None]
 ) -> tuple[NetParameter, list[int | None]]:
     """Upgrade a net whose layers are at `lines`; also give the lines of the new net's layers."""
     if param.layer and param.layers:
@@ -67,6 +68,7 @@ def upgrade_net_with_lines(
             f'{source} has both "layer" and old-style "layers" blocks. Write all of them as '
             '"layer", with quoted types such as "Convolution".'
         )
+    lines = chain(lines, repeat(None))
     layers = list(zip(param.layer, lines, strict=False)) or _old_layers(param, source, lines)
     if inputs := _input_layer(param, source):
         layers.insert(0, (inputs, None))
@@ -96,11 +98,11 @@ def upgrade_solver(param: SolverParameter, source: str = "The solver") -> Solver
 
 
 def _old_layers(
-    param: NetParameter, source: str, lines: Sequence[int | None]
+    param: NetParameter, source: str, lines: Iterable[int | None]
 ) -> list[tuple[LayerParameter, int | None]]:
     layers = []
     paddings: dict[str, V1LayerParameter] = {}  # V0's padding layers, by their top
-    for old, line in zip(param.layers, lines, strict=True):
+    for old, line in zip(param.layers, lines, strict=False):
         where = f"{source}, line {line}" if line else source
         where += f', layer "{old.name or old.layer.name}"'
         if old.layer.type == "padding":
