@@ -1,0 +1,76 @@
+"""The flags that say how an image becomes a net's input."""
+
+import argparse
+import math
+import re
+from fractions import Fraction
+from typing import TYPE_CHECKING
+
+from caffe_py.errors import DataError
+
+if TYPE_CHECKING:
+    from caffe_py.preprocessing import Preprocessing
+
+
+def add_preprocessing_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "preprocessing",
+        "An image becomes (pixel - mean) * scale. A deploy file does not say how, so give "
+        "--transform, --mean or --mean-file.",
+    )
+    source = group.add_mutually_exclusive_group()
+    source.add_argument(
+        "--transform", metavar="PROTOTXT", help="use this training net's transform_param"
+    )
+    source.add_argument(
+        "--mean", type=_numbers, metavar="B,G,R", help="one value, or one for each channel"
+    )
+    source.add_argument("--mean-file", metavar="BINARYPROTO", help="a mean image")
+    group.add_argument("--scale", type=_number, help="such as 0.017 or 1/255 (default: 1)")
+    group.add_argument(
+        "--size", type=_size, metavar="WxH", help="resize to this (default: the net's input)"
+    )
+    group.add_argument("--rgb", action="store_true", help="the net and the mean are RGB, not BGR")
+
+
+def preprocessing_from(args: argparse.Namespace) -> "Preprocessing":
+    from caffe_py.preprocessing import Preprocessing
+
+    if args.transform:
+        rules = Preprocessing.from_prototxt(args.transform, args.rgb)
+    elif args.mean or args.mean_file:
+        rules = Preprocessing.from_values(args.mean or (), rgb=args.rgb)
+    else:
+        raise DataError(
+            "A deploy file does not say how to prepare an image. Give the training net with "
+            "--transform train.prototxt, or the values, such as --mean 104,117,123 --scale 1. "
+            "For raw pixels, give --mean 0."
+        )
+    if args.mean_file:
+        rules.param.mean_file = args.mean_file
+    if args.scale is not None:
+        rules.param.scale = args.scale
+    if args.size:
+        rules.param.resize_param.width, rules.param.resize_param.height = args.size
+    return rules
+
+
+def _number(text: str) -> float:
+    try:
+        value = float(Fraction(text) if "/" in text else text)
+    except (ValueError, ArithmeticError):
+        value = math.nan
+    if not math.isfinite(value):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a number')
+    return value
+
+
+def _numbers(text: str) -> list[float]:
+    return [_number(part.strip()) for part in text.split(",")]
+
+
+def _size(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([1-9]\d{0,4})(?:[x,]([1-9]\d{0,4}))?", text)
+    if not match:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a size such as 300 or 640x480')
+    return int(match[1]), int(match[2] or match[1])
