@@ -1,0 +1,63 @@
+"""The box regression loss of Fast R-CNN, Faster R-CNN and SSD."""
+
+import math
+from collections.abc import Sequence
+
+from caffe_py.device import Array, array_module
+from caffe_py.errors import ModelError, ShapeError
+from caffe_py.layer import Blobs, between
+from caffe_py.registry import register
+
+from .base import LossLayer
+
+
+def smooth_l1(difference: Array, sigma: float = 1.0) -> tuple[Array, Array]:
+    """Each term, ½·s·d² where |d| < 1/s and |d| - ½/s elsewhere, with s = sigma², and its slope."""
+    xp = array_module(difference)
+    slopes = xp.clip(difference * sigma**2, -1, 1)
+    return slopes * (difference - slopes * (0.5 / sigma**2)), slopes
+
+
+@register("SmoothL1Loss")
+class SmoothL1Loss(LossLayer):
+    """Σ outside·smooth_l1(inside·(prediction - target)) / N, over bottoms of one size.
+
+    The bottoms are prediction, target, and optionally the inside and then the outside weights.
+    """
+
+    bottom_count = between(2, 4)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self.sigma = self.layer_param.smooth_l1_loss_param.sigma
+        if not 0 < abs(self.sigma) < math.inf:
+            raise ModelError(f"sigma must be finite and not 0, but it is {self.sigma}.")
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        first = bottom[0]
+        for other in bottom[1:]:
+            if other.nchw != first.nchw:
+                raise ShapeError(
+                    f"Its bottoms must have one shape, but found {first.shape} and {other.shape}."
+                )
+        top[0].reshape()
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        prediction, target, *weights = (blob.array.ravel() for blob in bottom)
+        difference = prediction - target
+        if weights:
+            difference *= weights[0]
+        terms, self._slopes = smooth_l1(difference, self.sigma)
+        # Fast R-CNN, with three bottoms, leaves its weights out of the gradient.
+        if len(weights) == 2:
+            terms *= weights[1]
+            self._slopes *= weights[0] * weights[1]
+        top[0].array = terms.sum() / max(bottom[0].num, 1)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        scale = top[0].grad / max(bottom[0].num, 1)
+        for blob, wanted, sign in zip(bottom, propagate_down, (1, -1), strict=False):
+            if wanted:
+                blob.grad = self._slopes.reshape(blob.shape) * (sign * scale)
+
+    def allows_force_backward(self, bottom_index: int) -> bool:
+        return bottom_index < 2

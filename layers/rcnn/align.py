@@ -1,0 +1,79 @@
+"""RoI layers that interpolate."""
+
+from caffe_py.device import Array
+from caffe_py.errors import LimitError, UnsupportedError
+from caffe_py.kernels.roi_align import Samples, sample_bins, spread_bins
+from caffe_py.layer import Blobs
+from caffe_py.registry import register
+
+from .base import RoILayer, Span
+
+_MOST_SAMPLES = 1024
+
+
+class _Interpolating(RoILayer):
+    def pool(self, features: Array, ys: Span, xs: Span, pooled: Array) -> None:
+        self._rows, self._columns = map(self.samples, (ys, xs), self.bins, features.shape[2:])
+        sample_bins(features, self.images, self._rows, self._columns, pooled)
+
+    def spread(self, features_grad: Array, pooled_grad: Array) -> None:
+        spread_bins(features_grad, self.images, self._rows, self._columns, pooled_grad)
+
+    def samples(self, span: Span, bins: int, extent: int) -> Samples:
+        raise NotImplementedError
+
+
+@register("ROIAlign", "RoIAlign")
+class ROIAlign(_Interpolating):
+    """Caffe2 and Mask R-CNN: the mean of a grid of bilinear samples in each bin.
+
+    The grid's side is `sampling_ratio`, or else the bin's size rounded up. With `aligned` the RoI
+    moves back by half a cell; without, it is at least one cell wide. RoIs of four columns are all
+    in the first image.
+    """
+
+    roi_columns = (4, 5)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        if self.layer_param.HasField("roi_pooling_param"):
+            raise UnsupportedError(
+                "ROIAlign with roi_pooling_param comes from the fork makefile/frcnn, which takes "
+                "the maximum of other samples. caffe-py has Caffe2's rule, with roi_align_param."
+            )
+        param = self.layer_param.roi_align_param
+        self.configure(param.pooled_h, param.pooled_w, param.spatial_scale)
+        self.sampling_ratio, self.aligned = param.sampling_ratio, param.aligned
+        if self.sampling_ratio > _MOST_SAMPLES:
+            raise LimitError(
+                f"sampling_ratio is {self.sampling_ratio}; the limit is {_MOST_SAMPLES}."
+            )
+
+    def samples(self, span: Span, bins: int, extent: int) -> Samples:
+        xp = self.xp
+        start, end = (edge - 0.5 * self.aligned for edge in span)
+        size = end - start if self.aligned else xp.maximum(end - start, 1)
+        step = size / bins
+        if self.sampling_ratio > 0:
+            number = xp.full(len(step), self.sampling_ratio, xp.int64)
+        else:
+            number = xp.maximum(xp.ceil(step), 0).astype(xp.int64)
+        return Samples(start[:, None] + self.bin_offsets(size, bins)[:, :-1], step, number)
+
+
+@register("ROIAlignment")
+class ROIAlignment(_Interpolating):
+    """AffordanceNet and MaskYolo: one bilinear sample, at the centre of each bin's part in the map.
+
+    The RoI includes its far corner's cell.
+    """
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.roi_alignment_param
+        self.configure(param.pooled_h, param.pooled_w, param.spatial_scale)
+
+    def samples(self, span: Span, bins: int, extent: int) -> Samples:
+        xp, (start, end) = self.xp, span
+        offsets = self.bin_offsets(xp.maximum(end - start + 1, 1), bins)
+        edges = xp.clip(offsets + start[:, None], 0, extent - 1)
+        centres = (edges[:, :-1] + edges[:, 1:]) / 2
+        return Samples(centres, xp.zeros(len(start), self.dtype), xp.ones(len(start), xp.int64))

@@ -1,0 +1,85 @@
+"""RoI layers whose bins are whole cells."""
+
+from caffe_py.device import Array, array_module
+from caffe_py.errors import ShapeError
+from caffe_py.kernels import roi_pooling
+from caffe_py.layer import Blobs
+from caffe_py.registry import register
+
+from .base import RoILayer, Span
+
+
+@register("ROIPooling")
+class ROIPooling(RoILayer):
+    """Fast R-CNN: the maximum of each bin of the box between the rounded corners, inclusive."""
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.roi_pooling_param
+        self.configure(param.pooled_h, param.pooled_w, param.spatial_scale)
+
+    def pool(self, features: Array, ys: Span, xs: Span, pooled: Array) -> None:
+        rows, columns = map(self._cells, (ys, xs), self.bins, features.shape[2:])
+        self._winners = self.xp.empty(pooled.shape, self.xp.int32)
+        roi_pooling.max_of_bins(features, self.images, rows, columns, pooled, self._winners)
+
+    def spread(self, features_grad: Array, pooled_grad: Array) -> None:
+        roi_pooling.spread_to_winners(features_grad, self.images, self._winners, pooled_grad)
+
+    def _cells(self, span: Span, bins: int, extent: int) -> Array:
+        start, end = map(_round_away, span)
+        offsets = self.bin_offsets(self.xp.maximum(end - start + 1, 1), bins)
+        # In float64 the sum is exact, as it is in Caffe, which adds the start after rounding.
+        return _covering_cells(offsets.astype(self.xp.float64) + start[:, None], extent)
+
+
+@register("PSROIPooling")
+class PSROIPooling(RoILayer):
+    """R-FCN: bin (i, j) of output c is the mean of its cells in channel (c·G + i)·G + j."""
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.psroi_pooling_param
+        self.configure(param.group_size, param.group_size, param.spatial_scale)
+
+    def top_channels(self, channels: int) -> int:
+        param = self.layer_param.psroi_pooling_param
+        if channels != param.output_dim * param.group_size**2:
+            raise ShapeError(
+                f"output_dim {param.output_dim} and group_size {param.group_size} need "
+                f"{param.output_dim * param.group_size**2} channels, but found {channels}."
+            )
+        return param.output_dim
+
+    def scaled(self, corners: Array) -> Array:
+        pixels = _round_away(corners)
+        pixels[:, 2:] += 1
+        return super().scaled(pixels)
+
+    def pool(self, features: Array, ys: Span, xs: Span, pooled: Array) -> None:
+        self._rows, self._columns = map(self._cells, (ys, xs), self.bins, features.shape[2:])
+        roi_pooling.mean_of_own_channel(features, self.images, self._rows, self._columns, pooled)
+
+    def spread(self, features_grad: Array, pooled_grad: Array) -> None:
+        roi_pooling.spread_to_own_channel(
+            features_grad, self.images, self._rows, self._columns, pooled_grad
+        )
+
+    def _cells(self, span: Span, bins: int, extent: int) -> Array:
+        start, end = span
+        offsets = self.bin_offsets(self.xp.maximum(end - start, 0.1), bins)
+        return _covering_cells(offsets + start[:, None], extent)
+
+
+def _round_away(values: Array) -> Array:
+    """C's `round`, which takes halves away from zero."""
+    xp = array_module(values)
+    whole = xp.trunc(values)
+    rounded: Array = whole + xp.trunc(2 * (values - whole))
+    return rounded
+
+
+def _covering_cells(edges: Array, extent: int) -> Array:
+    """(R, bins, 2): the cells that each bin between `edges` overlaps, as a half-open range."""
+    xp = array_module(edges)
+    ranges = xp.stack([xp.floor(edges[:, :-1]), xp.ceil(edges[:, 1:])], axis=2)
+    cells: Array = xp.minimum(xp.maximum(ranges, 0).astype(xp.int64), extent)
+    return cells

@@ -1,0 +1,56 @@
+"""Darknet's reorg."""
+
+from collections.abc import Sequence
+
+from caffe_py.device import Array
+from caffe_py.errors import ModelError, ShapeError
+from caffe_py.layer import Blobs, Layer, exactly
+from caffe_py.registry import register
+
+
+@register("Reorg")
+class Reorg(Layer):
+    """(N, C, H, W) to (N, C·s², H/s, W/s), or with `reverse` to (N, C/s², H·s, W·s).
+
+    `reverse` is depth-to-space. The usual direction is not space-to-depth: Darknet's blas.c undoes
+    the depth-to-space of the *bottom's* shape, and trained weights expect that order.
+    """
+
+    bottom_count = exactly(1)
+    top_count = exactly(1)
+    works_in_place = False
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.reorg_param
+        self.stride, self.reverse = param.stride, param.reverse
+        if self.stride < 1:
+            raise ModelError("The stride must be at least 1.")
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        num, channels, height, width = bottom[0].nchw
+        s = self.stride
+        if channels % s**2 or (not self.reverse and (height % s or width % s)):
+            sides = "" if self.reverse else f", and sides that are multiples of {s}"
+            raise ShapeError(
+                f"Stride {s} needs a multiple of {s**2} channels{sides}, "
+                f"but the bottom has the shape {bottom[0].shape}."
+            )
+        self._deep = (num, s, s, channels // s**2, height, width)
+        self._wide = (num, channels // s**2, height, s, width, s)
+        if self.reverse:
+            top[0].reshape(num, channels // s**2, height * s, width * s)
+        else:
+            top[0].reshape(num, channels * s**2, height // s, width // s)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self._move(bottom[0].array, top[0].writable_array(), widen=self.reverse)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            self._move(top[0].grad, bottom[0].writable_grad(), widen=not self.reverse)
+
+    def _move(self, source: Array, target: Array, widen: bool) -> None:
+        if widen:
+            target.reshape(self._wide)[...] = source.reshape(self._deep).transpose(0, 3, 4, 1, 5, 2)
+        else:
+            target.reshape(self._deep)[...] = source.reshape(self._wide).transpose(0, 3, 5, 1, 2, 4)

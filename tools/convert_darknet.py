@@ -1,0 +1,49 @@
+"""Write a Darknet model as a prototxt and a caffemodel."""
+
+import argparse
+from pathlib import Path
+
+from caffe_py.errors import FormatError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("cfg", type=Path, help="the Darknet .cfg")
+    parser.add_argument("weights", type=Path, nargs="?", help="its .weights, for a caffemodel")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="STEM",
+        help="write STEM.prototxt and STEM.caffemodel (default: the cfg's name, in this folder)",
+    )
+    parser.add_argument("--force", action="store_true", help="replace files that exist")
+
+
+def run(args: argparse.Namespace) -> int:
+    from rich.console import Console
+
+    from caffe_py import Net
+    from caffe_py.darknet import load_darknet
+    from caffe_py.formats.darknet import read_darknet
+    from caffe_py.formats.prototxt import write_message
+
+    stem = args.output or Path(args.cfg.stem)
+    if stem.is_dir() and args.output:
+        stem /= args.cfg.stem
+    elif stem.suffix in (".prototxt", ".caffemodel"):
+        stem = stem.with_suffix("")
+    prototxt, caffemodel = Path(f"{stem}.prototxt"), Path(f"{stem}.caffemodel")
+    targets = [prototxt, caffemodel] if args.weights else [prototxt]
+    for target in targets:
+        if target.exists() and not args.force:
+            raise FormatError(f"{target} exists. Choose another --output, or give --force.")
+    if args.weights:
+        net = load_darknet(args.cfg, args.weights)
+        net.save(caffemodel)
+    else:
+        net = Net(read_darknet(args.cfg).definition)
+    write_message(prototxt, net.definition.param)
+    Console(markup=False, emoji=False, highlight=False, soft_wrap=True).print(
+        f"Wrote {' and '.join(map(str, targets))}. The input is RGB from 0 to 1."
+    )
+    return 0
