@@ -51,10 +51,8 @@ class Net(NetIndex):
     ) -> None:
         if positional and isinstance(positional[0], str | os.PathLike):
             weights, positional = positional[0], positional[1:]
-        phase, level, stages, weights = (
-            *positional,
-            *(phase, level, stages, weights)[len(positional) :],
-        )
+        by_keyword = (phase, level, stages, weights)
+        phase, level, stages, weights = positional + by_keyword[len(positional) :]
         if phase not in (TRAIN, TEST):
             raise ModelError(f"The phase must be caffe.TRAIN or caffe.TEST, not {phase!r}.")
         self.definition = _definition(network_file)
@@ -78,6 +76,12 @@ class Net(NetIndex):
         layers = zip(file.param.layer, file.lines, strict=True)
         declared = (Declaration(param, file.source, line) for param, line in layers)
         return insert_splits(select_layers(declared, state))
+
+    @property
+    def declared_nodes(self) -> list[Node]:
+        """The layers of the definition, without the Splits that were added between them."""
+        names = {layer.name for layer in self.definition.param.layer}
+        return [node for node in self.nodes if node.name in names]
 
     def forward(
         self,
@@ -129,7 +133,7 @@ class Net(NetIndex):
         """Run backward from `start` down to `end`, and return the inputs' and named gradients."""
         first, last = self._position(start, len(self.nodes) - 1), self._position(end, 0)
         wanted = [*(self.inputs if end is None else self.bottom_names[end]), *(diffs or ())]
-        if end in self.blobs:  # what the SSD fork returns
+        if end is not None and end in self.blobs:  # what the SSD fork returns
             wanted.append(end)
         self._check_names(wanted)
         if top_diffs:

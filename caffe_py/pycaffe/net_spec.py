@@ -193,7 +193,7 @@ def assign_proto(proto: Message, name: str, val: Any) -> None:
         setattr(proto, name, val)
 
 
-def _fill(message: Message, settings: Mapping[str, Any] | Message) -> None:
+def _fill(message: Message, settings: object) -> None:
     if isinstance(settings, Message):
         message.MergeFrom(settings)
     elif isinstance(settings, Mapping):

@@ -30,6 +30,7 @@ def resize_image(
     as_areas = im.shape[2] in (1, 3)
     floor = float(im.min()) if as_areas else 0.0
     values = np.subtract(im, floor, dtype=np.result_type(im, np.float32))
+    peak = values.max()
     if anti_aliasing and as_areas:
         for axis, length in enumerate(size):
             values = _blur(values, axis, (im.shape[axis] / length - 1) / 2)
@@ -39,6 +40,7 @@ def resize_image(
             values = _sample(values, axis, places if interp_order else np.floor(places + 0.5))
     else:
         values = _spline(values, size, interp_order, as_areas)
+        values = values.clip(0, peak) if as_areas else values
     return (values + floor).astype(np.float32, copy=False)
 
 
@@ -77,6 +79,6 @@ def _mix(
 def _spline(values: Array, size: tuple[int, ...], order: int, as_areas: bool) -> Array:
     zoom = require("scipy.ndimage", f"Resizing with interp_order={order}").zoom
     factors = (size[0] / values.shape[0], size[1] / values.shape[1], 1)
-    mode = "grid-constant" if as_areas else "constant"
+    mode = "grid-constant" if as_areas else "mirror"
     resized: Array = zoom(values, factors, order=order, mode=mode, grid_mode=as_areas)
-    return resized.clip(0, values.max()) if as_areas else resized
+    return resized

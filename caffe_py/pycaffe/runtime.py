@@ -7,20 +7,21 @@ from typing import NoReturn
 from .. import device
 from ..errors import UnsupportedError
 from ..training import ranks
+from ..training.log import log_by_default, logger
 
-_log = logging.getLogger("caffe_py")
 _GLOG_LEVELS = (logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)
 
 
 def init_log(level: int = 0, stderr: bool = True) -> None:
     """Log from glog's `level` up: 0 is information, 1 warnings, 2 errors and 3 fatal errors."""
-    _log.setLevel(_GLOG_LEVELS[min(max(level, 0), 3)])
-    if stderr and not _log.hasHandlers():
-        _log.addHandler(logging.StreamHandler())
+    logger.setLevel(_GLOG_LEVELS[min(max(level, 0), 3)])
+    if stderr:
+        log_by_default()
 
 
 def log(message: str) -> None:
-    _log.info("%s", message)
+    log_by_default()
+    logger.info("%s", message, stacklevel=2)
 
 
 class Timer:

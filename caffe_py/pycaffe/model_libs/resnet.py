@@ -27,7 +27,7 @@ def ResBody(
     name = f"res{block_name}"
     options = _affixes(f"{name}_", f"bn{block_name}_", f"scale{block_name}_") | bn_param
 
-    def add(source: str, branch: str, relu: bool, channels: int, *window: int) -> str:
+    def add(source: str, branch: str, relu: bool, channels: int, *window: Any) -> str:
         ConvBNLayer(net, source, branch, True, relu, channels, *window, **options)
         return f"{name}_{branch}"
 

@@ -1,0 +1,85 @@
+"""Layers as OpenCV names and shows them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..device import Array
+from ..errors import ShapeError
+from ..net import Net, Node
+
+_DARKNET_STEMS = {"route": "concat", "padded_pool": "pool", "dense_pool": "pool"}
+
+
+@dataclass(eq=False)
+class Layer:
+    name: str
+    type: str
+    nodes: list[Node]
+    """Ours that do its work. The last one's top is its output."""
+
+    def __repr__(self) -> str:
+        return f"<{self.type} layer {self.name!r}>"
+
+    @property
+    def blobs(self) -> tuple[Array, ...]:
+        """Copies of the parameters. Assign a list to replace them."""
+        return tuple(np.array(b.host_array()) for node in self.nodes for b in node.layer.blobs)
+
+    @blobs.setter
+    def blobs(self, values: Sequence[ArrayLike]) -> None:
+        blobs = [blob for node in self.nodes for blob in node.layer.blobs]
+        arrays = [np.asarray(array) for array in values]
+        if [array.size for array in arrays] != [blob.count for blob in blobs]:
+            raise ShapeError(
+                f'Layer "{self.name}" has blobs of the shapes {[blob.shape for blob in blobs]}, '
+                f"but {[array.shape for array in arrays]} were given."
+            )
+        for blob, array in zip(blobs, arrays, strict=True):
+            blob.load(array)
+
+    def outputNameToIndex(self, outputName: str) -> int:
+        """The place of a top among the layer's, or -1. Layer 0's tops are the net's inputs."""
+        names = [name for node in self.nodes for name in node.top_names]
+        return names.index(outputName) if outputName in names else -1
+
+
+def _computing_nodes(net: Net) -> list[Node]:
+    return [node for node in net.declared_nodes if node.type != "Input"]
+
+
+def caffe_layers(net: Net) -> list[Layer]:
+    """Under the prototxt's names. A name that is used again gets "_1", "_2" and so on."""
+    uses: Counter[str] = Counter()
+    layers = []
+    for node in _computing_nodes(net):
+        name = f"{node.name}_{uses[node.name]}" if uses[node.name] else node.name
+        uses[node.name] += 1
+        layers.append(Layer(name, node.type, [node]))
+    return layers
+
+
+def darknet_layers(net: Net) -> list[Layer]:
+    """Named by section, as in conv_0, bn_0, leaky_1 and pool_1. One may span several of ours."""
+    layers: dict[str, Layer] = {}
+    for node in _computing_nodes(net):
+        name = _darknet_name(node)
+        layers.setdefault(name, Layer(name, node.type, [])).nodes.append(node)
+    return list(layers.values())
+
+
+def _darknet_name(node: Node) -> str:
+    stem, section, part = re.split(r"(\d+)_?", node.name, maxsplit=1)
+    if node.type == "Region":
+        return "detection_out"
+    if node.type in ("BatchNorm", "Scale"):
+        return f"bn_{section}"
+    if node.declaration.param.pooling_param.global_pooling:
+        return f"avgpool_{section}"
+    if part not in ("", "scale"):  # OpenCV numbers an activation as the next section
+        return f"{part}_{int(section) + 1}"
+    return f"{_DARKNET_STEMS.get(stem, stem)}_{section}"

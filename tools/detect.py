@@ -1,0 +1,180 @@
+"""`caffe-py detect`: the objects in images, as text, as JSON and drawn."""
+
+import argparse
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.progress import Progress
+
+from caffe_py import device, files, images
+from caffe_py.errors import DataError, FormatError
+from caffe_py.formats.labelmap import read_label_map
+from caffe_py.net import Net
+
+from ._preprocessing import add_preprocessing_arguments, preprocessing_from
+from ._text import plain, plain_console
+from .cli import UNUSABLE_INPUT
+
+if TYPE_CHECKING:
+    from caffe_py.detection import ObjectFinder
+
+_JPEG_SUFFIXES = (".jpg", ".jpeg")
+_IMAGE_SUFFIXES = (*_JPEG_SUFFIXES, ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_DRAWN = "_detections"
+
+_Record = dict[str, Any]
+"""One image's entry in the JSON."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("deploy", type=Path, help="a deploy prototxt, or a Darknet .cfg")
+    add("weights", type=Path)
+    add("images", type=Path, nargs="+", metavar="image", help="an image, or a folder to search")
+    add("--labels", "--label-map", type=Path, help="a label map, or .names or .txt with one a line")
+    add("--threshold", type=_score, default=0.5, help="the lowest score to report (default: 0.5)")
+    add("--json", action="store_true", help="print JSON instead of a line for each object")
+    add("--output", type=Path, metavar="FILE", help="write the JSON to this file")
+    add("--draw", type=Path, metavar="FOLDER", help="write the images with their boxes here")
+    add("--gpu", type=int, nargs="?", const=0, metavar="N", help="run on this GPU (default: 0)")
+    add_preprocessing_arguments(parser)
+
+
+def _score(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"a score is from 0 to 1, not {text}")
+    return float(text)
+
+
+def run(args: argparse.Namespace) -> int:
+    paths = [path for given in args.images for path in _image_paths(given)]
+    _check_output(args, paths)
+    names = _read_names(args.labels) if args.labels else {}
+    records = []
+    console, errors = plain_console(), Console(stderr=True, soft_wrap=True)
+    # Rich keeps the bar below printed lines by sending them to its own stream.
+    progress = Progress(
+        console=errors,
+        transient=True,
+        redirect_stdout=console.is_terminal,
+        disable=not errors.is_terminal,
+    )
+    with device.using(device.CPU if args.gpu is None else device.gpu(args.gpu)):
+        finder = _open_finder(args)
+        drawings = _drawing_paths(paths, args.draw) if args.draw else {}
+        with progress:
+            for path in progress.track(paths, description="Detecting"):
+                record = _examine(finder, path, names, drawings.get(path))
+                records.append(record)
+                if "error" in record:
+                    errors.print(plain(f"caffe-py detect: {record['error']}"))
+                elif not (args.json or args.output):
+                    for line in _lines(record):
+                        console.print(plain(line), soft_wrap=True)
+    if args.output:
+        files.write_text(args.output, json.dumps(records, indent=2) + "\n")
+    if args.json:
+        print(json.dumps(records, indent=2))
+    return UNUSABLE_INPUT if any("error" in record for record in records) else 0
+
+
+def _open_finder(args: argparse.Namespace) -> "ObjectFinder":
+    from caffe_py.darknet import load_darknet
+    from caffe_py.detection import ObjectFinder
+
+    if args.deploy.suffix.lower() != ".cfg":
+        rules = preprocessing_from(args)
+        return ObjectFinder(Net(args.deploy, weights=args.weights), rules, args.threshold)
+    flags = (args.transform, args.mean, args.mean_file, args.scale, args.size, args.rgb)
+    return ObjectFinder(
+        load_darknet(args.deploy, args.weights),
+        preprocessing_from(args) if any(flags) else None,
+        args.threshold,
+    )
+
+
+def _examine(
+    finder: "ObjectFinder", path: Path, names: Mapping[int, str], drawing: Path | None
+) -> _Record:
+    try:
+        image = finder.read(path)
+    except FormatError as error:  # one bad file must not cost the rest of a folder
+        return {"image": str(path), "error": str(error)}
+    found = finder.find(image)
+    objects = [
+        {
+            "label": label,
+            "name": names.get(label, str(label)),
+            "score": round(score, 6),
+            "box": [round(edge, 2) for edge in box],
+        }
+        for label, score, box in found
+    ]
+    if drawing:
+        captions = [f"{one['name']} {one['score']:.2f}" for one in objects]
+        drawn = images.draw_boxes(images.read_image(path), [one.box for one in found], captions)
+        images.write_image(drawing, drawn)
+    height, width = image.shape[:2]
+    return {"image": str(path), "width": width, "height": height, "detections": objects}
+
+
+def _lines(record: _Record) -> Iterator[str]:
+    for one in record["detections"]:
+        box = " ".join(f"{edge:.0f}" for edge in one["box"])
+        yield f"{record['image']}: {one['name']} {one['score']:.3f} [{box}]"
+    if not record["detections"]:
+        yield f"{record['image']}: nothing found"
+
+
+def _image_paths(given: Path) -> list[Path]:
+    if not given.is_dir():
+        return [given]
+    found = sorted(
+        path
+        for path in given.rglob("[!.]*")
+        if path.suffix.lower() in _IMAGE_SUFFIXES
+        and not path.stem.endswith(_DRAWN)
+        and path.is_file()
+    )
+    if not found:
+        raise FormatError(f"{given} holds no image ({', '.join(_IMAGE_SUFFIXES)}).")
+    return found
+
+
+def _check_output(args: argparse.Namespace, paths: Sequence[Path]) -> None:
+    if not args.output:
+        return
+    read = (args.deploy, args.weights, args.labels, args.transform, args.mean_file, *paths)
+    is_input = args.output.resolve() in {Path(path).resolve() for path in read if path}
+    if is_input or args.output.suffix.lower() in _IMAGE_SUFFIXES or args.output.is_dir():
+        raise DataError(f"--output takes a JSON file, not {args.output}. For pictures, use --draw.")
+    if not args.output.parent.is_dir() and args.output.parent != args.draw:
+        raise FormatError(f"Cannot write {args.output}: its folder does not exist.")
+
+
+def _drawing_paths(paths: Sequence[Path], folder: Path) -> dict[Path, Path]:
+    """A file in `folder` for each image, which is no other's and is not an input."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FormatError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    taken = {path.name.casefold() for path in paths}
+    drawings = {}
+    for number, path in enumerate(paths, 1):
+        stem = path.stem
+        ending = _DRAWN + (".jpg" if path.suffix.lower() in _JPEG_SUFFIXES else ".png")
+        while (stem + ending).casefold() in taken:
+            stem += f"_{number}"
+        taken.add((stem + ending).casefold())
+        drawings[path] = folder / (stem + ending)
+    return drawings
+
+
+def _read_names(path: Path) -> dict[int, str]:
+    if path.suffix.lower() in (".names", ".txt") and "{" not in (text := files.read_text(path)):
+        return dict(enumerate(filter(None, map(str.strip, text.splitlines()))))
+    items = reversed(read_label_map(path).item)  # of names that share a label, the first counts
+    return {item.label: item.display_name or item.name for item in items}
