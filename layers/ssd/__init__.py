@@ -1,0 +1,1 @@
+"""The layers of Wei Liu's SSD fork of Caffe."""

@@ -1,0 +1,141 @@
+"""The last layer of an SSD: from scores and offsets to a list of detections."""
+
+import logging
+
+import numpy as np
+
+from caffe_py import boxes
+from caffe_py.blob import Blob
+from caffe_py.device import Array, Shape, to_host
+from caffe_py.errors import ModelError
+from caffe_py.kernels.detection import Rules, detect
+from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.registry import register
+
+from .inputs import check_predictions, class_count, count_priors
+from .results import ResultFiles
+
+_log = logging.getLogger("caffe_py")
+_REFINEDET_BOTTOMS = 5
+
+
+@register("DetectionOutput")
+class DetectionOutput(Layer):
+    """Decodes boxes and suppresses overlapping ones within each class.
+
+    The bottoms are offsets (N, P·4), or (N, P·C·4) without `share_location`, scores (N, P·C) and
+    priors (1, 2, P·4). Next may come the image, or RefineDet's first-stage scores (N, P·2) and
+    offsets (N, P·4).
+
+    The top is (1, 1, rows, 7): image, label, score, xmin, ymin, xmax, ymax, by image, label and
+    falling score. If the whole batch has no detection, each image has a row of its index and -1s.
+    """
+
+    bottom_count = between(3, _REFINEDET_BOTTOMS)
+    top_count = exactly(1)
+    works_in_place = False
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self.param = param = self.layer_param.detection_output_param
+        nms = param.nms_param
+        self.classes = class_count(param.num_classes)
+        self.box_classes = 1 if param.share_location else self.classes
+        if not (nms.nms_threshold >= 0 and 0 < nms.eta <= 1):
+            raise ModelError(
+                "nms_threshold must be at least 0, and eta above 0 and at most 1, "
+                f"but they are {nms.nms_threshold:g} and {nms.eta:g}."
+            )
+        if param.clip and not param.normalized_bbox and len(bottom) != 4:
+            raise ModelError("To clip boxes that are in pixels, give the image as a fourth bottom.")
+        if param.visualize:
+            _log.warning('Layer "%s": visualize is ignored.', self.layer_param.name)
+        has_threshold = param.HasField("confidence_threshold")
+        self.rules = Rules(
+            background=param.background_label_id,
+            confidence_threshold=np.float32(
+                param.confidence_threshold if has_threshold else np.finfo(np.float32).min
+            ),
+            nms_threshold=np.float32(nms.nms_threshold),
+            eta=np.float32(nms.eta),
+            top_k=nms.top_k if nms.HasField("top_k") else -1,
+            keep_top_k=param.keep_top_k,
+            code_type=param.code_type,
+            pixel=np.float32(not param.normalized_bbox),
+            clip=param.clip,
+            clip_x=np.float32(1),
+            clip_y=np.float32(1),
+        )
+        self._checked_shapes: list[Shape] = []
+        self._results: ResultFiles | None = None
+
+    def start_saving(self) -> None:
+        """Write the result files that `save_output_param` asks for, from the next image on.
+
+        Until this is called, that setting's files are neither read nor written.
+        """
+        self._results = ResultFiles.open(
+            self.param.save_output_param, self.classes, self.rules.background
+        )
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        shapes = [blob.shape for blob in bottom]
+        if shapes != self._checked_shapes:
+            self._fit(bottom)
+            self._checked_shapes = shapes
+        top[0].reshape(1, 1, 1, 7)
+
+    def _fit(self, bottom: Blobs) -> None:
+        self.images = images = bottom[0].num
+        self.priors = priors = count_priors(bottom[2], not self.param.variance_encoded_in_target)
+        check_predictions(bottom[0], "offsets", images, priors, 4 * self.box_classes)
+        check_predictions(bottom[1], "scores", images, priors, self.classes)
+        if len(bottom) == _REFINEDET_BOTTOMS:
+            check_predictions(bottom[3], "first-stage scores", images, priors, 2)
+            check_predictions(bottom[4], "first-stage offsets", images, priors, 4)
+        if self.param.clip and not self.param.normalized_bbox:
+            height, width = (np.float32(size - 1) for size in bottom[3].nchw[2:])
+            self.rules = self.rules._replace(clip_x=width, clip_y=height)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        offsets = _float32(bottom[0], self.images, self.priors, self.box_classes, 4)
+        scores = _float32(bottom[1], self.images, self.priors, self.classes)
+        table = _float32(bottom[2], -1, self.priors, 4)
+        priors = table[:1]
+        variances = (
+            self.xp.ones_like(table[0]) if self.param.variance_encoded_in_target else table[1]
+        )
+        if len(bottom) == _REFINEDET_BOTTOMS:
+            scores, priors = self._refine(scores, priors, variances, bottom[3], bottom[4])
+        rows = detect(offsets, scores, priors, variances, self.rules)
+        if self._results is not None:
+            self._results.add(to_host(rows), self.images)
+        if not len(rows):
+            rows = self.xp.full((self.images, 7), -1, np.float32)
+            rows[:, 0] = self.xp.arange(self.images)
+        top[0].reshape(1, 1, len(rows), 7)
+        top[0].array = rows
+
+    def _refine(
+        self,
+        scores: Array,
+        priors: Array,
+        variances: Array,
+        first_scores: Blob,
+        first_offsets: Blob,
+    ) -> tuple[Array, Array]:
+        """RefineDet's first stage gives unlikely priors wholly to class 0, and moves all priors."""
+        objectness = _float32(first_scores, self.images, self.priors, 2)[..., 1:]
+        only_first_class = self.xp.eye(1, self.classes, dtype=np.float32)
+        unlikely = objectness < self.param.objectness_score
+        offsets = _float32(first_offsets, self.images, self.priors, 4) * variances
+        with np.errstate(all="ignore"):
+            moved = boxes.CODINGS[self.rules.code_type].decode(offsets, priors)
+        return self.xp.where(unlikely, only_first_class, scores), moved
+
+    def allows_force_backward(self, bottom_index: int) -> bool:
+        return False
+
+
+def _float32(blob: Blob, *shape: int) -> Array:
+    """Caffe finds detections in float32 whatever the net's precision."""
+    return blob.array.reshape(shape).astype(np.float32, copy=False)

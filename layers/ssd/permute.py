@@ -1,0 +1,45 @@
+"""Reordering axes."""
+
+from collections.abc import Sequence
+
+from caffe_py.errors import ModelError, ShapeError
+from caffe_py.layer import Blobs, Layer, exactly
+from caffe_py.plan import ops
+from caffe_py.registry import register
+
+
+@register("Permute")
+class Permute(Layer):
+    """A transpose. The axes that `order` leaves out follow in ascending order."""
+
+    bottom_count = top_count = exactly(1)
+    works_in_place = False
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        listed, axes = list(self.layer_param.permute_param.order), range(bottom[0].ndim)
+        if len(set(listed)) < len(listed) or not set(listed) <= set(axes):
+            raise ModelError(
+                f"order is {listed}, but must name axes of the shape {bottom[0].shape}, "
+                "each at most once."
+            )
+        self.order = (*listed, *(axis for axis in axes if axis not in listed))
+        self.is_identity = self.order == tuple(axes)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        shape = bottom[0].shape
+        if len(shape) != len(self.order):
+            raise ShapeError(f"Expected {len(self.order)} axes, but found the shape {shape}.")
+        top[0].reshape(*[shape[axis] for axis in self.order])
+        if self.is_identity:
+            top[0].share_data(bottom[0])
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        if not self.is_identity:
+            top[0].array = bottom[0].array.transpose(self.order)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            bottom[0].writable_grad().transpose(self.order)[...] = top[0].grad
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Reshape() if self.is_identity else ops.Transpose(self.order)

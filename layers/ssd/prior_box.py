@@ -1,0 +1,191 @@
+"""The default boxes that SSD's predictions are offsets from."""
+
+import math
+
+import numpy as np
+
+from caffe_py.cpu.jit import jit
+from caffe_py.device import Array, Shape
+from caffe_py.errors import LimitError, ModelError, ShapeError
+from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.plan import ops
+from caffe_py.proto.caffe_pb2 import PriorBoxParameter
+from caffe_py.registry import register
+
+_SAME_RATIO = 1e-6
+_PRIORS_PER_CELL = 4096
+_POSITIVE_FIELDS = (
+    *("min_size", "max_size", "aspect_ratio", "width", "height", "variance"),
+    *("img_size", "img_h", "img_w", "step", "step_h", "step_w"),
+)
+
+
+@register("PriorBox")
+class PriorBox(Layer):
+    """From a feature map and the image, (1, 2, H·W·priors·4): corners, then their variances.
+
+    Corners are fractions of the image, by row, column and prior. A cell's priors are centred on
+    (index + offset)·step.
+    """
+
+    bottom_count = between(1, 2)
+    top_count = exactly(1)
+    works_in_place = False
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.prior_box_param
+        for field, value in param.ListFields():
+            if field.name in _POSITIVE_FIELDS and not all(
+                0 < v < math.inf for v in np.ravel(value)
+            ):
+                raise ModelError(f"{field.name} must be above 0 and finite, but is {value}.")
+        if len(param.variance) not in (0, 1, 4):
+            raise ModelError(f"Give variance once or four times, not {len(param.variance)} times.")
+        self.variance = np.resize(np.array(param.variance or [0.1], np.float32), 4)
+        self.image_size = _pair(param, "img_size", "img_h", "img_w")
+        self.step = _pair(param, "step", "step_h", "step_w")
+        if self.image_size is None and len(bottom) < 2:
+            raise ModelError("Give the image as the second bottom, or its size as img_size.")
+
+        # These fields show that the file is OpenCV's, which keeps fractions and clips by default.
+        for_opencv = any((param.width, param.height, param.offset_h, param.offset_w))
+        self.clip = param.clip if param.HasField("clip") else for_opencv
+        sizes, offsets = _sizes(param, truncate=not for_opencv), _offsets(param)
+        if len(sizes) * len(offsets) > _PRIORS_PER_CELL:
+            raise _too_many_priors()
+        self.sizes = np.repeat(np.array(sizes, np.float32), len(offsets), axis=0)
+        self.offsets = np.tile(np.array(offsets, np.float32), (len(sizes), 1))
+        self._cached: tuple[Shape, Array] = (), np.empty(0)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        _, _, height, width = bottom[0].nchw
+        image_size = self.image_size or bottom[1].nchw[2:]
+        self._geometry = (height, width, int(image_size[0]), int(image_size[1]))
+        if 0 in self._geometry:
+            shapes = " and ".join(str(blob.shape) for blob in bottom)
+            raise ShapeError(f"The feature map and the image must not be empty, but are {shapes}.")
+        top[0].reshape(1, 2, height * width * len(self.sizes) * 4)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        if self._cached[0] != self._geometry:
+            self._cached = self._geometry, self._generate(*self._geometry)
+        top[0].load(self._cached[1])
+
+    def _generate(self, height: int, width: int, image_height: int, image_width: int) -> Array:
+        step_y, step_x = self.step or (image_height / height, image_width / width)
+        priors = np.empty((2, height, width, len(self.sizes), 4), np.float32)
+        _lay_out(
+            self.sizes,
+            self.offsets,
+            (step_x, step_y),
+            (image_width, image_height),
+            self.clip,
+            self.variance,
+            priors,
+        )
+        return priors
+
+    def allows_force_backward(self, bottom_index: int) -> bool:
+        return False
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Constant()
+
+
+def _pair(
+    param: PriorBoxParameter, both: str, down: str, across: str
+) -> tuple[float, float] | None:
+    """A setting given for both axes or for each, as (down, across)."""
+    stated = {field.name for field, _ in param.ListFields()} & {both, down, across}
+    if stated == {both}:
+        return getattr(param, both), getattr(param, both)
+    if stated == {down, across}:
+        return getattr(param, down), getattr(param, across)
+    if stated:
+        raise ModelError(f"Give either {both}, or both {down} and {across}.")
+    return None
+
+
+def _sizes(param: PriorBoxParameter, truncate: bool) -> list[tuple[float, float]]:
+    """Each prior's width and height in pixels."""
+    if param.width or param.height:
+        others = (param.min_size, param.max_size, param.aspect_ratio)
+        if len(param.width) != len(param.height) or any(others):
+            raise ModelError(
+                "Give width and height equally often, and without min_size, max_size or "
+                "aspect_ratio."
+            )
+        return list(zip(param.width, param.height, strict=True))
+    if not param.min_size:
+        raise ModelError("min_size must be given.")
+    if len(param.max_size) not in (0, len(param.min_size)) or any(
+        large <= small for small, large in zip(param.min_size, param.max_size, strict=False)
+    ):
+        raise ModelError(
+            f"max_size is {param.max_size}, but needs a larger value for each of min_size's "
+            f"{param.min_size}."
+        )
+    if len(param.min_size) * (1 + len(param.aspect_ratio)) > _PRIORS_PER_CELL:
+        raise _too_many_priors()
+    # Caffe drops the fraction of both sizes, although the fields are floats.
+    smalls, larges = (
+        [float(int(size)) if truncate else size for size in field]
+        for field in (param.min_size, param.max_size)
+    )
+    roots = [float(np.sqrt(ratio)) for ratio in _other_ratios(param)]
+    sizes = []
+    for i, small in enumerate(smalls):
+        squares = [small, math.sqrt(small * larges[i])] if larges else [small]
+        sizes += [(side, side) for side in squares]
+        sizes += [(small * root, small / root) for root in roots]
+    return sizes
+
+
+def _other_ratios(param: PriorBoxParameter) -> list[np.float32]:
+    """The aspect ratios besides 1, without repeats, each followed by its inverse if `flip`."""
+    ratios = [np.float32(1)]
+    for ratio in np.array(param.aspect_ratio, np.float32):
+        if np.abs(np.array(ratios) - ratio).min() >= _SAME_RATIO:
+            ratios += [ratio, np.float32(1 / float(ratio))] if param.flip else [ratio]
+    return ratios[1:]
+
+
+def _offsets(param: PriorBoxParameter) -> list[tuple[float, float]]:
+    """The centres within a cell, as (x, y)."""
+    if not (param.offset_h or param.offset_w):
+        return [(param.offset, param.offset)]
+    if param.HasField("offset") or len(param.offset_h) != len(param.offset_w):
+        raise ModelError("Give offset_h and offset_w equally often, and without offset.")
+    return list(zip(param.offset_w, param.offset_h, strict=True))
+
+
+def _too_many_priors() -> LimitError:
+    return LimitError(f"These settings are past the limit of {_PRIORS_PER_CELL:,} priors a cell.")
+
+
+@jit
+def _lay_out(
+    sizes: Array,
+    offsets: Array,
+    step: tuple[float, float],
+    image: tuple[int, int],
+    clip: bool,
+    variance: Array,
+    priors: Array,
+) -> None:
+    """Fill `priors` (2, H, W, K, 4). Pairs are (x, y); centres round to float32, as in Caffe."""
+    _, height, width, count, _ = priors.shape
+    edges = np.empty((max(height, width), count, 4), np.float32)
+    for cell in range(len(edges)):
+        for k in range(count):
+            for corner in range(4):
+                axis = corner % 2
+                centre = (np.float32(cell) + offsets[k, axis]) * np.float32(step[axis])
+                edge = (centre + sizes[k, axis] * (-0.5 if corner < 2 else 0.5)) / image[axis]
+                edges[cell, k, corner] = min(max(edge, 0.0), 1.0) if clip else edge
+    for y in range(height):
+        for x in range(width):
+            for k in range(count):
+                for corner in range(4):
+                    priors[0, y, x, k, corner] = edges[y if corner % 2 else x, k, corner]
+                    priors[1, y, x, k, corner] = variance[corner]
