@@ -17,7 +17,7 @@ _STRING = r""" "(?:[^"\\\n]++|\\.)*+"? | '(?:[^'\\\n]++|\\.)*+'? """
 _COMMENT_OR_STRING = re.compile(rf"\#.* | {_STRING}", re.VERBOSE)
 _ESCAPE = re.compile(
     r"""\\( [abfnrtv\\?'"] | [0-3][0-7]{0,2} | [4-7][0-7]?+(?![0-7]) | x[0-9a-fA-F]
-          | u[0-9a-fA-F]{4} | U[0-9a-fA-F]{8} )?""",
+          | u[0-9a-fA-F]{4} | U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4} )?""",
     re.VERBOSE,
 )
 _UNDECODED = re.compile("[\ud800-\udfff]")
@@ -26,7 +26,8 @@ _STRUCTURE = re.compile(
     | (?P<open> (?: \b(?P<field>\w++) [\s:\[]*+ )? [{{<] )
     | (?P<close> [}}>] )
     | (?P<engine> \bengine \s*+ : \s*+ (?P<setting> \w++ | {_STRING} ) (?: \s*+ [,;] )? )
-    | (?P<minus> - \s++ )""",
+    | (?P<minus> - \s++ )
+    | (?P<suffix> (?<=[0-9.]) F\b )""",
     re.VERBOSE,
 )
 
@@ -86,6 +87,8 @@ def scan(text: str, root: Descriptor, source: str) -> Scan:
             return re.sub(".", " ", match[0])  # another fork's choice of library
         elif match["minus"]:
             return match[0][1:] + "-"
+        elif match["suffix"]:
+            return "f"  # older protobufs take only the lower case
         return match[0]
 
     return Scan(source, _STRUCTURE.sub(visit, text), blocks)
@@ -108,6 +111,9 @@ def _clean(match: re.Match[str], source: str) -> str:
                 f"{_where(match, source)}: a backslash in a string starts no valid escape. "
                 "In a path, use / or double each backslash."
             )
+        if escape[1][0] in "uU":  # older protobufs leave these as they are
+            encoded = chr(int(escape[1][1:], 16)).encode(errors="surrogatepass")
+            return "".join(f"\\{byte:03o}" for byte in encoded)
         return "?" if escape[1] == "?" else escape[0]
 
     return _ESCAPE.sub(respell, token) if "\\" in token else token

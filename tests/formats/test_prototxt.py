@@ -68,7 +68,7 @@ def test_ways_of_saving_give_the_same_net_and_lines(saved, content):
         ("propagate_down: [True, t, 1, False, f, 0]", {"propagate_down": [1, 1, 1, 0, 0, 0]}),
         ("name: 'a' \"b\"", {"name": "ab"}),
         (r'name: "\x41\101\?\\?\"\n"', {"name": 'AA?\\?"\n'}),
-        (r'name: "\345\261\202层"', {"name": "层层"}),
+        (r'name: "\345\261\202层\u5c42\U00005c42"', {"name": "层层层层"}),
         ('name: "# - 1 { engine: X"', {"name": "# - 1 { engine: X"}),
         ('name: "a", type: "b";', {"name": "a", "type": "b"}),
         ("phase: 1", {"phase": "TEST"}),
