@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import files
-from .errors import FormatError
+from . import files, limits
+from .errors import FormatError, LimitError
 from .extras import require
 from .files import StrPath
 
@@ -28,23 +28,28 @@ def read_image(path: StrPath, color: bool = True) -> Image:
     return decode_image(files.read_bytes(path), color, name=str(path))
 
 
-def decode_image(content: bytes, color: bool | None = True, name: str = "The data") -> Image:
-    """The image in a file's bytes.
+def decode_image(
+    content: bytes, color: bool | None = True, name: str = "The data", upright: bool = True
+) -> Image:
+    """The image in a file's bytes, turned as its EXIF data says if `upright`.
 
-    With `color=None` a grey image stays grey and the EXIF orientation is ignored, which is how
-    Caffe reads a database's records.
+    With `color=None` it keeps the channels it has and is never turned, which is
+    how Caffe reads a database's records.
     """
     cv2 = opencv()
     if color is None:
-        flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION
+        flags = cv2.IMREAD_UNCHANGED
     else:
         flags = cv2.IMREAD_COLOR if color else cv2.IMREAD_GRAYSCALE
+        flags |= 0 if upright else cv2.IMREAD_IGNORE_ORIENTATION
     try:
         image = cv2.imdecode(np.frombuffer(content, np.uint8), flags) if content else None
     except cv2.error as error:
         raise FormatError(f"{name} cannot be decoded as an image: {error.err}.") from error
     if image is None:
         raise FormatError(f"{name} is damaged, or is not an image that OpenCV can read.")
+    if image.dtype == np.uint16:
+        image = (image >> 8).astype(np.uint8)
     return with_channels(image)
 
 
@@ -63,6 +68,14 @@ def encode_image(image: Image, kind: str) -> bytes:
 def write_image(path: StrPath, image: Image) -> None:
     """Write in the format that the file's extension names."""
     files.write_bytes(path, encode_image(image, Path(path).suffix))
+
+
+def check_size(height: int, width: int, channels: int) -> None:
+    if height * width * channels > limits.BLOB_ELEMENTS:
+        raise LimitError(
+            f"An image of {height} x {width} x {channels} is past the limit of "
+            f"{limits.BLOB_ELEMENTS:,} values."
+        )
 
 
 def with_channels(image: NDArray[Any]) -> NDArray[Any]:

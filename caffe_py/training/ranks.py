@@ -7,6 +7,11 @@ class Ranks(NamedTuple):
     rank: int
     count: int  # type: ignore[assignment]  # hides tuple.count
 
+    def positions(self, batch: int, batch_size: int) -> range:
+        """This rank's records of a batch. Together the ranks take one run of the stream."""
+        span = batch_size * self.count
+        return range(batch * span + self.rank, (batch + 1) * span, self.count)
+
 
 _current = Ranks(0, 1)
 

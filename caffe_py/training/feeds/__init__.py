@@ -1,0 +1,18 @@
+"""Where data layers get their batches. There is one `Feed` for each layer type."""
+
+from .databases import AnnotatedFeed, DatumFeed
+from .feed import Feed, ImageFeed
+from .files import ImageListFeed, VideoFeed
+from .hdf5 import Hdf5Feed
+from .windows import WindowFeed
+
+FEEDS: dict[str, type[Feed]] = {
+    "AnnotatedData": AnnotatedFeed,
+    "Data": DatumFeed,
+    "HDF5Data": Hdf5Feed,
+    "ImageData": ImageListFeed,
+    "VideoData": VideoFeed,
+    "WindowData": WindowFeed,
+}
+
+__all__ = ["FEEDS", "Feed", "ImageFeed"]

@@ -1,0 +1,48 @@
+"""The feeds of Data and AnnotatedData."""
+
+import numpy as np
+
+from ...errors import FormatError, ModelError
+from ...proto.caffe_pb2 import LayerParameter, ResizeParameter
+from ..augment import Transformed
+from ..records import Record, RecordSet
+from .feed import ImageFeed
+
+_KINDS = {False: ("a Datum", "Data"), True: ("an AnnotatedDatum", "AnnotatedData")}
+
+
+class DatumFeed(ImageFeed):
+    annotated = False
+
+    def __init__(self, param: LayerParameter, seed: int) -> None:
+        super().__init__(param, seed)
+        transform = param.transform_param
+        color = transform.force_color if transform.force_color or transform.force_gray else None
+        self._records = RecordSet(self.source, color)
+
+    def name(self, position: int) -> str:
+        return self._records.name(position)
+
+    def read(self, position: int) -> Record:
+        record = self._records[position]
+        if record.annotated != self.annotated:
+            message, layer = _KINDS[record.annotated]
+            raise FormatError(f"It is {message}, which only the layer type {layer} reads.")
+        return record
+
+
+class AnnotatedFeed(DatumFeed):
+    annotated = True
+
+    def __init__(self, param: LayerParameter, seed: int) -> None:
+        super().__init__(param, seed)
+        resize_mode = param.transform_param.resize_param.resize_mode
+        if resize_mode == ResizeParameter.FIT_SMALL_SIZE and self.batch_size != 1:
+            raise ModelError(f"FIT_SMALL_SIZE needs batch_size 1, not {self.batch_size}.")
+        self.has_boxes = self._records.has_boxes or param.annotated_data_param.HasField("anno_type")
+
+    def transform(self, record: Record, rng: np.random.Generator) -> Transformed:
+        if len(self.param.top) > 1 and (record.boxes if self.has_boxes else record.label) is None:
+            raise FormatError(f"It has no {'annotation type' if self.has_boxes else 'label'}.")
+        boxes = np.zeros((0, 7), np.float32) if record.boxes is None else record.boxes
+        return self.transformer(record.image, boxes, rng)

@@ -1,0 +1,125 @@
+"""A data set as an endless stream, in which a record depends only on the seed and its position."""
+
+import functools
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from ...device import Array, Shape
+from ...errors import CaffeError, DataError, ModelError, ShapeError
+from ...images import check_size
+from ...proto.caffe_pb2 import TRAIN, LayerParameter
+from ..augment import Transformed, Transformer
+from ..records import Record, blaming
+
+
+class Feed(ABC):
+    """Batches for one layer. `batch` may be called from several threads, in any order."""
+
+    settings_field: ClassVar[str] = "data_param"
+    """The message that holds `batch_size` and `source`."""
+    needs_source: ClassVar[bool] = True
+    most_workers: int | None = None
+
+    def __init__(self, param: LayerParameter, seed: int) -> None:
+        self.param, self.seed = param, seed
+        settings = getattr(param, self.settings_field)
+        self.batch_size: int = settings.batch_size
+        self.source: str = settings.source
+        if not self.batch_size:
+            raise ModelError(f"{self.settings_field} needs a batch_size above 0.")
+        if self.needs_source and not self.source:
+            raise ModelError(f"{self.settings_field} needs a source.")
+
+    @abstractmethod
+    def shapes(self) -> list[Shape]:
+        """Each top's shape before the first batch."""
+
+    @abstractmethod
+    def batch(self, positions: range) -> list[Array]:
+        """An array for each top, from the records at these positions of the stream."""
+
+    def generator(self, position: int) -> np.random.Generator:
+        return np.random.default_rng((self.seed, position))
+
+
+@functools.lru_cache(maxsize=8)
+def shuffled(count: int, seed: int, *occasion: int) -> Array:
+    """A permutation of `count` items, which is another on each occasion, such as an epoch."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=occasion)).permutation(
+        count
+    )
+
+
+class ImageFeed(Feed):
+    """Images that go through `transform_param`, with a label or boxes for each."""
+
+    has_boxes = False
+
+    def __init__(self, param: LayerParameter, seed: int) -> None:
+        super().__init__(param, seed)
+        samplers = param.annotated_data_param.batch_sampler
+        self.transformer = Transformer(param.transform_param, samplers, param.phase == TRAIN)
+
+    @abstractmethod
+    def read(self, position: int) -> Record: ...
+
+    @abstractmethod
+    def name(self, position: int) -> str:
+        """Where a user finds this record."""
+
+    def transform(self, record: Record, rng: np.random.Generator) -> Transformed:
+        return self.transformer.transform(record.image, record.boxes, rng)
+
+    def sample(self, position: int) -> tuple[Transformed, int]:
+        """A record after its transformation, and its label."""
+        try:
+            record = self.read(position)
+            return self._transform_checked(record, self.generator(position)), record.label or 0
+        except CaffeError:
+            with blaming(self.name(position)):
+                raise
+
+    def _transform_checked(self, record: Record, rng: np.random.Generator) -> Transformed:
+        try:
+            return self.transform(record, rng)
+        except Exception as error:
+            if type(error).__module__ != "cv2":  # by name: raw records work without OpenCV
+                raise
+            shape = record.image.shape
+            raise DataError(f"OpenCV cannot transform an image of shape {shape}: {error}") from None
+
+    def shapes(self) -> list[Shape]:
+        sample, _ = self.sample(0)
+        height, width, channels = sample.image.shape
+        labels = (1, 1, max(1, len(sample.boxes)), 8) if self.has_boxes else (self.batch_size,)
+        return [(self.batch_size, channels, height, width), labels]
+
+    def batch(self, positions: range) -> list[Array]:
+        labels, boxes = [], []
+        for item, position in enumerate(positions):
+            sample, label = self.sample(position)
+            if item == 0:
+                height, width, channels = first = sample.image.shape
+                check_size(len(positions) * height, width, channels)
+                images = np.empty((len(positions), channels, height, width), np.float32)
+            elif sample.image.shape != first:
+                raise ShapeError(
+                    f"{self.name(position)}: Its height, width and channels are "
+                    f"{sample.image.shape}, but the batch began with {first}. Give the images one "
+                    "size (resize_param, crop_size) and colour (force_color), or use batch_size 1."
+                )
+            sample.normalized(images[item])
+            labels.append(label)
+            boxes.append(sample.boxes)
+        return [images, _box_rows(boxes) if self.has_boxes else np.array(labels)]
+
+
+def _box_rows(boxes: list[Array]) -> Array:
+    """(1, 1, N, 8): image, class, instance, xmin, ymin, xmax, ymax, difficult. None gives -1s."""
+    items = np.repeat(np.arange(len(boxes), dtype=np.float32), [len(each) for each in boxes])
+    if not len(items):
+        return np.full((1, 1, 1, 8), -1, np.float32)
+    rows = np.column_stack((items, np.concatenate(boxes)[:, [4, 5, 0, 1, 2, 3, 6]]))
+    return rows.reshape(1, 1, -1, 8)

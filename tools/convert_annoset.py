@@ -1,0 +1,62 @@
+"""`caffe-py convert_annoset`: images and their boxes to a database for AnnotatedData."""
+
+import argparse
+
+from caffe_py.errors import FormatError
+from caffe_py.formats.labelmap import read_label_map
+from caffe_py.proto.caffe_pb2 import AnnotatedDatum
+from caffe_py.training.annotations import AnnotationReader, Annotations
+from caffe_py.training.image_lists import Listed, read_annotated, read_labelled, under
+
+from ._conversion import add_conversion_arguments, add_switch, convert, make_datum
+from .caffe_flags import add_flag
+from .convert_imageset import labelled_datum
+
+_NO_FILE = "0"  # as in the SSD fork's list of ILSVRC test images
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_conversion_arguments(parser, '"image annotation-file", or of "image label"')
+    add_flag(
+        parser,
+        "anno_type",
+        choices=("classification", "detection"),
+        default="classification",
+        help="whether the list gives labels (the default) or annotation files",
+    )
+    add_flag(
+        parser,
+        "label_type",
+        choices=("xml", "json", "txt"),
+        default="xml",
+        help="VOC XML (the default), COCO JSON, or lines of label xmin ymin xmax ymax",
+    )
+    add_flag(parser, "label_map_file", metavar="FILE", help="the label of each class name")
+    add_switch(parser, "check_label", "accepted; a name with two labels is always refused")
+    add_flag(parser, "min_dim", type=int, default=0, metavar="N", help="grow the short side to N")
+    add_flag(parser, "max_dim", type=int, default=0, metavar="N", help="shrink the long side to N")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.anno_type == "classification":
+        try:
+            listed = read_labelled(args.listing)
+        except FormatError as error:
+            raise FormatError(f"{error} For boxes, pass --anno_type=detection.") from error
+        return convert(args, listed, lambda item: AnnotatedDatum(datum=labelled_datum(args, item)))
+
+    if not args.label_map_file and args.label_type != "txt":
+        raise FormatError("Pass --label_map_file, which gives each class name its label.")
+    items = read_label_map(args.label_map_file).item if args.label_map_file else ()
+    reader = AnnotationReader(args.label_type, {item.name: item.label for item in items})
+
+    def make_record(item: Listed) -> AnnotatedDatum:
+        annotations = Annotations([])
+        if item.annotations != _NO_FILE:
+            annotations = reader.read(under(args.root, item.annotations), item.image)
+        datum, size = make_datum(args, item.image, annotations.size)
+        datum.label = -1
+        groups = annotations.groups(size)
+        return AnnotatedDatum(datum=datum, type=AnnotatedDatum.BBOX, annotation_group=groups)
+
+    return convert(args, read_annotated(args.listing), make_record)
