@@ -67,7 +67,7 @@ class Settings:
 
 def read_settings(param: LayerParameter) -> Settings:
     """A Python layer's `proposal_param` stands in for py-faster-rcnn's configuration file."""
-    if param.type != "Python":
+    if not param.HasField("python_param"):
         settings = Settings(rounds_half_up=True)
     elif param.python_param.layer != "ProposalLayer":
         raise UnsupportedError(
