@@ -53,7 +53,7 @@ class Sigmoid(Elementwise):
         return sigmoid(x)
 
     def derivative(self, x: Array, y: Array) -> Array:
-        return y * (1 - y)
+        return np.multiply(y, 1 - y)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Function("sigmoid")
@@ -69,7 +69,7 @@ class TanH(Elementwise):
         return np.tanh(x)
 
     def derivative(self, x: Array, y: Array) -> Array:
-        return 1 - y * y
+        return np.subtract(1, y * y)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Function("tanh")
@@ -127,7 +127,8 @@ class Swish(Elementwise):
     def derivative(self, x: Array, y: Array) -> Array:
         scaled = self.layer_param.swish_param.beta * x
         gate = sigmoid(scaled)
-        return gate * (1 + scaled * (1 - gate))
+        slope: Array = gate * (1 + scaled * (1 - gate))
+        return slope
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Function("swish", self.layer_param.swish_param.beta)

@@ -72,7 +72,8 @@ class EltwiseProduct(_Eltwise):
         own = factors.pop(index)
         if self.layer_param.eltwise_param.stable_prod_grad:
             return functools.reduce(operator.mul, factors)
-        return top[0].array / own
+        quotient: Array = top[0].array / own
+        return quotient
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Eltwise("product")

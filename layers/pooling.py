@@ -189,7 +189,7 @@ class Pooling(Layer):
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            if bottom[0].shape[2:] != self._size:
+            if bottom[0].shape != (*top[0].shape[:2], *self._size):
                 raise ModelError("Run forward before backward.")
             self._pooler.backward(bottom[0].array, top[0].grad, bottom[0].writable_grad())
 

@@ -8,7 +8,7 @@ import caffe_py
 
 @pytest.fixture
 def make_net(tmp_path):
-    """make_net(prototxt text, phase=TEST, **Net's options) builds a Net from a file of that text."""
+    """make_net(prototxt text, phase=TEST, **Net's options) builds a Net from that text."""
     numbers = itertools.count()
 
     def make(text, phase=caffe_py.TEST, **options):

@@ -12,8 +12,10 @@ from ..device import Array
 from . import kernel
 
 
-def _planes(array: Array) -> Array:
-    return array.reshape(array.shape[0] * array.shape[1], array.shape[2])
+def _planes(*arrays: Array) -> list[Array]:
+    """Each in the first's shape, a row per plane, so that no loop can overrun any of them."""
+    outer, channels, inner = arrays[0].shape
+    return [array.reshape(outer * channels, inner) for array in arrays]
 
 
 @jit
@@ -27,7 +29,7 @@ def _carry(source: Array, target: Array, plane: int) -> None:
 @kernel
 def affine(x: Array, center: Array, scale: Array, shift: Array, y: Array) -> None:
     """y = (x - center)·scale + shift."""
-    x, y = _planes(x), _planes(y)
+    x, y = _planes(x, y)
     parallel_for(_affine, len(x), x, center, scale, shift, y, work=x.size)
 
 
@@ -48,7 +50,7 @@ def blend(
     a: Array, a_scale: Array, x: Array, center: Array, scale: Array, shift: Array, y: Array
 ) -> None:
     """y = a·a_scale + (x - center)·scale + shift."""
-    a, x, y = _planes(a), _planes(x), _planes(y)
+    a, x, y = _planes(a, x, y)
     parallel_for(_blend, len(a), a, a_scale, x, center, scale, shift, y, work=a.size)
 
 
@@ -101,6 +103,7 @@ def _moments(start: int, stop: int, x: Array, mean: Array, variance: Array) -> N
 def sums(a: Array, x: Array, center: Array) -> tuple[Array, Array]:
     """For each channel, Σ a and Σ a·(x - center): the gradients of a shift and of a scale."""
     plain, weighted = np.empty((2, a.shape[1]), a.dtype)
+    x, center = x.reshape(a.shape), center.reshape(plain.shape)
     parallel_for(_sums, len(plain), a, x, center, plain, weighted, work=2 * a.size)
     return plain, weighted
 
@@ -122,7 +125,7 @@ def _sums(
 @kernel
 def rectify(x: Array, slope: Array, ceiling: float, y: Array) -> None:
     """y = min(max(x, 0) + slope·min(x, 0), ceiling). NaN stays NaN."""
-    x, y = _planes(x), _planes(y)
+    x, y = _planes(x, y)
     zero, limit = x.dtype.type(0), x.dtype.type(ceiling)
     parallel_for(_rectify, len(x), x, slope, zero, limit, y, work=x.size)
 
@@ -143,7 +146,7 @@ def _rectify(
 @kernel
 def rectify_backward(dy: Array, x: Array, slope: Array, ceiling: float, dx: Array) -> None:
     """dx = dy times: `slope` up to x = 0, 1 above it, and 0 from `ceiling` on."""
-    dy, x, dx = _planes(dy), _planes(x), _planes(dx)
+    dy, x, dx = _planes(dy, x, dx)
     zero, one, limit = (x.dtype.type(value) for value in (0, 1, ceiling))
     parallel_for(_rectify_backward, len(x), dy, x, slope, zero, one, limit, dx, work=x.size)
 

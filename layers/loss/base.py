@@ -1,5 +1,7 @@
 """What every loss shares."""
 
+from caffe_py.blob import Blob
+from caffe_py.errors import ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.proto.caffe_pb2 import LossParameter
 
@@ -18,6 +20,15 @@ class LossLayer(Layer):
 
     def allows_force_backward(self, bottom_index: int) -> bool:
         return bottom_index != 1
+
+    @staticmethod
+    def require_paired(predictions: Blob, targets: Blob) -> None:
+        """The two must have as many samples, of as many values."""
+        if predictions.around(0) != targets.around(0):
+            raise ShapeError(
+                f"Expected a target for each prediction, but found the shapes "
+                f"{predictions.shape} and {targets.shape}."
+            )
 
     def normalizer(self, outer: int, inner: int, valid: float) -> float:
         """What `loss_param` divides the sum by, for outer·inner terms of which `valid` count."""

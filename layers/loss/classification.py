@@ -1,0 +1,191 @@
+"""Losses between scores and class labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_py.blob import Blob
+from caffe_py.device import Array
+from caffe_py.errors import ModelError, ShapeError
+from caffe_py.formats.caffemodel import blob_to_array, read_binary
+from caffe_py.layer import Blobs, between
+from caffe_py.proto.caffe_pb2 import BlobProto, LossParameter
+from caffe_py.registry import register
+from caffe_py.softmax import sigmoid, softmax
+
+from ..labels import not_ignored, read_labels, require_label_count
+from .base import LossLayer
+
+_SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
+_SMALLEST_PROBABILITY = 1e-20
+
+
+class _OverSoftmax(LossLayer):
+    """A loss of the softmax of the first bottom, which a second top receives."""
+
+    top_count = between(1, 2)
+
+    def _axis(self) -> int:
+        raise NotImplementedError
+
+    def _terms(self, bottom: Blobs) -> Array:
+        """The loss of each label, (outer, 1, inner)."""
+        raise NotImplementedError
+
+    def _write_gradient(self, bottom: Blobs, dx: Array) -> None:
+        """That of the sum of the terms, (outer, classes, inner)."""
+        raise NotImplementedError
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        super().reshape(bottom, top)
+        self.view = bottom[0].around(self._axis())
+        require_label_count(bottom[0], self.view, bottom[1])
+        if len(top) > 1:
+            top[1].reshape(*bottom[0].shape)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        outer, _, inner = self.view
+        self.probabilities = softmax(bottom[0].array, self._axis()).reshape(self.view)
+        self.labels = read_labels(bottom[1], self.view, self.layer_param.loss_param)
+        self.divisor = self.normalizer(outer, inner, int(self.labels.counted.sum()))
+        top[0].array = self._terms(bottom)[self.labels.counted].sum() / self.divisor
+        if len(top) > 1:
+            top[1].array = self.probabilities.reshape(top[1].shape)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            dx = bottom[0].writable_grad().reshape(self.view)
+            self._write_gradient(bottom, dx)
+            dx *= top[0].grad / self.divisor
+            self.xp.copyto(dx, 0, where=~self.labels.counted)
+
+    def allows_force_backward(self, bottom_index: int) -> bool:
+        return bottom_index == 0
+
+
+@register("SoftmaxWithLoss")
+class SoftmaxWithLoss(_OverSoftmax):
+    """-Σ log p[label]. As in Caffe, p is at least the smallest float, so a term is below 88."""
+
+    def _axis(self) -> int:
+        return self.layer_param.softmax_param.axis
+
+    def _terms(self, bottom: Blobs) -> Array:
+        return -np.log(np.maximum(self.probabilities[self.labels.own_scores], _SMALLEST_FLOAT))
+
+    def _write_gradient(self, bottom: Blobs, dx: Array) -> None:
+        dx[...] = self.probabilities
+        dx[self.labels.own_scores] -= 1
+
+
+@register("InfogainLoss")
+class InfogainLoss(_OverSoftmax):
+    """-Σ H[label, k]·log p[k]. H is the third bottom, or is read from `source`."""
+
+    bottom_count = between(2, 3)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        if len(bottom) == 2:
+            if not (source := self.layer_param.infogain_loss_param.source):
+                raise ModelError("Give the matrix as a third bottom, or name its file in source.")
+            matrix = blob_to_array(read_binary(source, BlobProto))
+            self._stored = Blob(matrix.shape, self.dtype)
+            self._stored.load(matrix)
+
+    def _matrix(self, bottom: Blobs) -> Blob:
+        return bottom[2] if len(bottom) > 2 else self._stored
+
+    def _axis(self) -> int:
+        return self.layer_param.infogain_loss_param.axis
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        super().reshape(bottom, top)
+        matrix, classes = self._matrix(bottom), self.view[1]
+        if matrix.count != classes**2:
+            raise ShapeError(f"Expected a {classes} x {classes} matrix, not {matrix.shape}.")
+
+    def _gains(self, bottom: Blobs) -> Array:
+        """Each label's row of the matrix, in the shape of the scores."""
+        matrix = self._matrix(bottom).array.reshape(self.view[1], self.view[1])
+        return matrix[self.labels.classes[:, 0]].swapaxes(1, 2)
+
+    def _terms(self, bottom: Blobs) -> Array:
+        logs = np.log(np.maximum(self.probabilities, _SMALLEST_PROBABILITY))
+        terms: Array = -(self._gains(bottom) * logs).sum(axis=1, keepdims=True)
+        return terms
+
+    def _write_gradient(self, bottom: Blobs, dx: Array) -> None:
+        gains = self._gains(bottom)
+        dx[...] = self.probabilities * gains.sum(axis=1, keepdims=True) - gains
+
+
+class _LabelPerSample(LossLayer):
+    """All of a sample's values are its classes. The sum is divided by the number of samples."""
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        super().reshape(bottom, top)
+        _, samples, classes = bottom[0].around(0)
+        self.view, self.divisor = (samples, classes, 1), max(samples, 1)
+        require_label_count(bottom[0], self.view, bottom[1])
+
+
+@register("MultinomialLogisticLoss")
+class MultinomialLogisticLoss(_LabelPerSample):
+    """-Σ log p[label], for probabilities p."""
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self._own = read_labels(bottom[1], self.view).own_scores
+        own = bottom[0].array.reshape(self.view)[self._own]
+        self._likelihoods = np.maximum(own, _SMALLEST_PROBABILITY)
+        top[0].array = -np.log(self._likelihoods).sum() / self.divisor
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            dx = bottom[0].writable_grad().reshape(self.view)
+            dx[...] = 0
+            dx[self._own] = -top[0].grad / self.divisor / self._likelihoods
+
+
+@register("HingeLoss")
+class HingeLoss(_LabelPerSample):
+    """Σ max(0, 1 - t·x), squared for the L2 norm, with t = 1 for the label and -1 for the rest."""
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.hinge_loss_param
+        self.squared = param.norm == param.L2
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self._signs = self.xp.ones(self.view, self.dtype)
+        self._signs[read_labels(bottom[1], self.view).own_scores] = -1
+        self._margins = np.maximum(1 + self._signs * bottom[0].array.reshape(self.view), 0)
+        top[0].array = (self._margins**2 if self.squared else self._margins).sum() / self.divisor
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            slopes = self._signs * (2 * self._margins if self.squared else self._margins > 0)
+            bottom[0].grad = slopes.reshape(bottom[0].shape) * (top[0].grad / self.divisor)
+
+
+@register("SigmoidCrossEntropyLoss")
+class SigmoidCrossEntropyLoss(LossLayer):
+    """-Σ t·log p + (1 - t)·log(1 - p), for p = sigmoid(x) and a target t for each x."""
+
+    default_normalization = LossParameter.BATCH_SIZE
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        super().reshape(bottom, top)
+        self.require_paired(bottom[0], bottom[1])
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        x, targets = bottom[0].array.ravel(), bottom[1].array.ravel()
+        _, outer, inner = bottom[0].around(0)
+        self._counted = not_ignored(targets, self.layer_param.loss_param)
+        self.divisor = self.normalizer(outer, inner, int(self._counted.sum()))
+        terms = x * ((x >= 0) - targets) + np.log1p(np.exp(-np.abs(x)))
+        top[0].array = terms[self._counted].sum() / self.divisor
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            errors = sigmoid(bottom[0].array.ravel()) - bottom[1].array.ravel()
+            errors *= top[0].grad / self.divisor
+            bottom[0].grad = self.xp.where(self._counted, errors, 0).reshape(bottom[0].shape)

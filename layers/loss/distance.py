@@ -1,0 +1,69 @@
+"""Losses of the distance between two blobs. Both get a gradient."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_py.device import Array
+from caffe_py.errors import ShapeError
+from caffe_py.layer import Blobs, exactly
+from caffe_py.registry import register
+
+from .base import LossLayer
+
+
+@register("EuclideanLoss")
+class EuclideanLoss(LossLayer):
+    """Σ d² / 2N, for the distances d between N pairs of samples."""
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        super().reshape(bottom, top)
+        self.require_paired(bottom[0], bottom[1])
+        self.view = bottom[0].around(0)[1:]
+        self.divisor = max(self.view[0], 1)
+
+    def _terms_and_slopes(self, squares: Array, bottom: Blobs) -> tuple[Array, Array | float]:
+        """Each pair's term, and its derivative by the squared distance."""
+        return squares, 1.0
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self._difference = bottom[0].array.reshape(self.view) - bottom[1].array.reshape(self.view)
+        squares = (self._difference**2).sum(axis=1, keepdims=True)
+        terms, self._slopes = self._terms_and_slopes(squares, bottom)
+        top[0].array = terms.sum() / (2 * self.divisor)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        for blob, sign, wanted in zip(bottom, (1, -1), propagate_down, strict=False):
+            if wanted:
+                weights = sign * self._slopes * top[0].grad / self.divisor
+                blob.grad = (weights * self._difference).reshape(blob.shape)
+
+    def allows_force_backward(self, bottom_index: int) -> bool:
+        return bottom_index < 2
+
+
+@register("ContrastiveLoss")
+class ContrastiveLoss(EuclideanLoss):
+    """As the Euclidean loss for the pairs that the third bottom marks as similar.
+
+    The others add max(margin - d, 0)², or max(margin - d², 0) in the `legacy_version`.
+    """
+
+    bottom_count = exactly(3)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        super().reshape(bottom, top)
+        if bottom[2].count != self.view[0]:
+            raise ShapeError(f"Expected {self.view[0]} labels, not the shape {bottom[2].shape}.")
+
+    def _terms_and_slopes(self, squares: Array, bottom: Blobs) -> tuple[Array, Array | float]:
+        param = self.layer_param.contrastive_loss_param
+        if param.legacy_version:
+            terms = np.maximum(param.margin - squares, 0)
+            slopes = -np.sign(terms)
+        else:
+            distances = np.sqrt(squares)
+            shortfall = np.maximum(param.margin - distances, 0)
+            terms, slopes = shortfall**2, -shortfall / (distances + 1e-4)  # Caffe's guard
+        similar = np.abs(bottom[2].array.reshape(squares.shape)) >= 1
+        return self.xp.where(similar, squares, terms), self.xp.where(similar, 1, slopes)

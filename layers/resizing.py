@@ -1,0 +1,165 @@
+"""Layers of other forks that change an image's size."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_py.device import Array, Shape
+from caffe_py.errors import ModelError, ShapeError
+from caffe_py.layer import Blobs, Layer, exactly
+from caffe_py.plan import ops
+from caffe_py.proto.caffe_pb2 import LayerParameter, UpsampleParameter
+from caffe_py.registry import register
+
+from .support import as_indices, require_image, require_same_shape
+
+
+def _factors(param: UpsampleParameter, default: int) -> Shape:
+    if param.scale_h or param.scale_w:
+        factors = (param.scale_h, param.scale_w)
+    else:
+        factors = (param.scale if param.HasField("scale") else default,) * 2
+    if min(factors) < 1:
+        raise ModelError("Give a scale, or both scale_h and scale_w, above 0.")
+    return factors
+
+
+class NearestUpsample(Layer):
+    """The YOLO ports' Upsample: y[h, w] = x[h // scale, w // scale]."""
+
+    bottom_count = top_count = exactly(1)
+    works_in_place = False
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.upsample_param
+        if param.upsample_h or param.upsample_w or param.pad_out_h or param.pad_out_w:
+            raise ModelError("Its fields are SegNet's, whose Upsample needs a mask as a bottom.")
+        self.factors = _factors(param, default=0)  # the ports disagree on a default
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        num, channels, height, width = require_image(bottom[0])
+        self.view = num * channels * height, self.factors[0], width, self.factors[1]
+        top[0].reshape(num, channels, height * self.factors[0], width * self.factors[1])
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        rows, down, width, across = self.view
+        widened = bottom[0].array.repeat(across, axis=3).reshape(rows, 1, width * across)
+        top[0].writable_array().reshape(rows, down, width * across)[...] = widened
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            blocks = top[0].grad.reshape(self.view)
+            bottom[0].grad = blocks.sum(axis=1).sum(axis=2).reshape(bottom[0].shape)
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Repeat(self.factors)
+
+
+class Unpooling(Layer):
+    """SegNet's Upsample: each value goes where a max pool's second top says, among zeros."""
+
+    bottom_count = exactly(2)
+    top_count = exactly(1)
+    works_in_place = False
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.upsample_param
+        require_same_shape(bottom)
+        num, channels, height, width = require_image(bottom[0])
+        if bool(param.upsample_h) != bool(param.upsample_w):
+            raise ModelError("Give both upsample_h and upsample_w, or neither.")
+        down, across = _factors(param, default=2)
+        top[0].reshape(
+            num,
+            channels,
+            param.upsample_h or height * down - param.pad_out_h,
+            param.upsample_w or width * across - param.pad_out_w,
+        )
+
+    def _targets(self, bottom: Blobs, top: Blobs) -> Array:
+        """Where each value goes in the flattened top."""
+        num, channels, height, width = top[0].nchw
+        cells = as_indices(bottom[1].array, height * width, "position in the mask")
+        cells += self.xp.arange(num * channels).reshape(num, channels, 1, 1) * (height * width)
+        return cells
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        top[0].array = 0
+        top[0].writable_array().ravel()[self._targets(bottom, top)] = bottom[0].array
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            bottom[0].grad = top[0].grad.ravel()[self._targets(bottom, top)]
+
+    def allows_force_backward(self, bottom_index: int) -> bool:
+        return bottom_index == 0
+
+
+@register("Upsample")
+def choose_upsample(param: LayerParameter) -> Layer:
+    """Two unrelated layers have this name, and only one of them takes a mask."""
+    return Unpooling(param) if len(param.bottom) > 1 else NearestUpsample(param)
+
+
+@register("Interp")
+class Interp(Layer):
+    """DeepLab's and PSPNet's bilinear resizing, with the corner pixels aligned.
+
+    A negative `pad_beg` or `pad_end` crops the input first.
+    """
+
+    bottom_count = top_count = exactly(1)
+    works_in_place = False
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.interp_param
+        zooms, shrinks = param.HasField("zoom_factor"), param.HasField("shrink_factor")
+        sized = param.HasField("height") and param.HasField("width")
+        if not (zooms or shrinks or sized):
+            raise ModelError("Give a zoom_factor, a shrink_factor, or a height and a width.")
+        if min(param.zoom_factor, param.shrink_factor) < 1 or max(param.pad_beg, param.pad_end) > 0:
+            raise ModelError("Its factors must be above 0, and pad_beg and pad_end at most 0.")
+        # The fork's order of precedence: one factor, then the size, then both factors.
+        self.fixed_size = (param.height, param.width) if sized and zooms == shrinks else None
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        param = self.layer_param.interp_param
+        num, channels, *size = require_image(bottom[0])
+        cropped = [n + param.pad_beg + param.pad_end for n in size]
+        resized = self.fixed_size or [
+            (n - 1) // param.shrink_factor * param.zoom_factor + 1 for n in cropped
+        ]
+        if min(*cropped, *resized) < 1:
+            raise ShapeError(f"It cannot resize {cropped} pixels to {list(resized)}.")
+        top[0].reshape(num, channels, *resized)
+
+    def _taps(self, size: int, resized: int) -> tuple[Array, Array, Array]:
+        """For each output position, its two input neighbours and the weight of the second."""
+        param, xp = self.layer_param.interp_param, self.xp
+        last = size + param.pad_beg + param.pad_end - 1
+        step = np.float32(last / (resized - 1) if resized > 1 else 0)
+        position = xp.arange(resized, dtype=np.float32) * step
+        before = xp.minimum(position.astype(np.int64), last)
+        after, weight = xp.minimum(before + 1, last), (position - before).astype(self.dtype)
+        return before - param.pad_beg, after - param.pad_beg, weight
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        left, right, weight = self._taps(bottom[0].width, top[0].width)
+        x = bottom[0].array
+        rows = x.take(left, axis=3) * (1 - weight) + x.take(right, axis=3) * weight
+        above, below, weight = self._taps(bottom[0].height, top[0].height)
+        y = top[0].writable_array()
+        self.xp.multiply(rows.take(above, axis=2), (1 - weight)[:, None], out=y)
+        y += rows.take(below, axis=2) * weight[:, None]
+
+    def _matrix(self, size: int, resized: int) -> Array:
+        before, after, weight = self._taps(size, resized)
+        matrix: Array = self.xp.zeros((resized, size), self.dtype)
+        matrix[self.xp.arange(resized), before] = 1 - weight
+        matrix[self.xp.arange(resized), after] += weight
+        return matrix
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            rows, columns = map(self._matrix, bottom[0].shape[2:], top[0].shape[2:])
+            bottom[0].grad = rows.T @ top[0].grad @ columns
