@@ -16,7 +16,7 @@ _TYPES = {
     _MOBILENET_YOLO: "RegionLoss Yolov3 Yolov3DetectionOutput",
     _YOLOV2: "RegionLoss BoxData EvalDetection",
     _MASK_YOLO: "RegionLoss BoxData RoiGen YoloLoss ROIAlignment2",
-    _FRCNN: """FrcnnProposal Module CuDNNDeconvolution BoxAnnotatorOHEM SmoothL1LossOHEM
+    _FRCNN: """FrcnnProposal Module BoxAnnotatorOHEM SmoothL1LossOHEM
         SoftmaxWithLossOHEM""",
     _SYNOPSYS: "ResizeBilinear",
     _SEGNET: "DenseImageData",
@@ -65,6 +65,9 @@ _FIELDS = {
         Layer.forward_math Layer.backward_math""",
 }
 
+# Fields that take one value here and several there.
+_REPEATED = {_MOBILENET_YOLO: "Transformation.resize_param"}
+
 
 def origin_of_type(type: str) -> str | None:
     """The forks known to have a layer type, as text for a message."""
@@ -73,7 +76,16 @@ def origin_of_type(type: str) -> str | None:
 
 def origin_of_field(message: str, field: str) -> str | None:
     """The forks known to have a field in a message such as "PoolingParameter"."""
-    return _forks_with(f"{message.removesuffix('Parameter')}.{field}", _FIELDS)
+    return _forks_with(_key(message, field), _FIELDS)
+
+
+def origin_of_repetition(message: str, field: str) -> str | None:
+    """The forks known to allow a single-valued field more than once."""
+    return _forks_with(_key(message, field), _REPEATED)
+
+
+def _key(message: str, field: str) -> str:
+    return f"{message.removesuffix('Parameter')}.{field}"
 
 
 def _forks_with(name: str, table: dict[str, str]) -> str | None:

@@ -71,6 +71,11 @@ class _Failure:
     def diagnose(self) -> CaffeError:
         if match := re.match(r'Message type "caffe.(\w+)" has no field named "(.*)"', self.reason):
             return self._unknown_field(_message(match[1]), match[2][:_SHOWN])
+        if match := re.search(r'(\w+)" should not have multiple ".*?(\w+)" fields', self.reason):
+            twice = f'{self.where}: "{match[2]}" is given twice, but takes one value.'
+            if origin := forks.origin_of_repetition(match[1], match[2]):
+                return UnsupportedError(f"{twice} {origin} allows several; caffe-py does not.")
+            return FormatError(twice)
         return FormatError(f"{self.where}: {self._cause()}")
 
     def _unknown_field(self, message: Descriptor, field: str) -> CaffeError:
@@ -103,8 +108,6 @@ class _Failure:
 
     def _cause(self) -> str:
         before = self.scan.text[: self.offset].rstrip()
-        if match := re.search(r'should not have multiple "(.*)" fields', self.reason):
-            return f'"{match[1].rpartition(".")[2]}" is given twice, but takes one value.'
         if match := re.match(r'Enum type "caffe.(.*)" has no value named (.*)\.', self.reason):
             return self._unknown_value(match[1], match[2][:_SHOWN])
         if self.block and self.block.end > len(self.scan.text):

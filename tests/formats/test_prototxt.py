@@ -158,6 +158,8 @@ def test_what_comes_from_another_fork_is_refused_by_name():
         prototxt.parse_net(NET.replace("num_output", "pad_l"))
     with pytest.raises(UnsupportedError, match=r"\(CtcLoss\).*crnn"):
         prototxt.parse_net('layer { name: "a" type: "CtcLoss" ctc_loss_param {} }')
+    with pytest.raises(UnsupportedError, match=r"twice.*MobileNet-YOLO"):
+        prototxt.parse_net("layer { transform_param { resize_param {} resize_param {} } }")
     assert forks.origin_of_type("ResizeBilinear") == "Synopsys Caffe"
     assert forks.origin_of_type("Convolution") is None
 
