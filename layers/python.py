@@ -12,6 +12,13 @@ from caffe_py.registry import create_layer, register
 _STAND_INS = {"rpn.proposal_layer": "Proposal"}
 """Built-in types that serve a well-known module for users who do not have it."""
 
+_ORIGINS = {
+    "rpn": "py-faster-rcnn's lib folder, or a fork's",
+    "roi_data_layer": "py-faster-rcnn's lib folder, or a fork's",
+    "spatial_dropout": "ENet's Caffe",
+    "yolov2": "Synopsys's Caffe",
+}
+
 
 @register("Python")
 def create_python_layer(param: LayerParameter) -> Layer:
@@ -26,7 +33,9 @@ def create_python_layer(param: LayerParameter) -> Layer:
         renamed.type = _STAND_INS[name]
         return create_layer(renamed)
     if module is None:
-        raise ModelError(f'There is no Python module "{name}". Add its folder to PYTHONPATH.')
+        origin = _ORIGINS.get(name.partition(".")[0])
+        hint = f" It comes from {origin}." if origin else ""
+        raise ModelError(f'There is no Python module "{name}".{hint} Add its folder to PYTHONPATH.')
     if not hasattr(module, class_name):
         hint = did_you_mean(class_name, vars(module))
         raise ModelError(f'The module "{name}" has no class "{class_name}".{hint}')

@@ -12,10 +12,16 @@ from caffe_py.registry import register
 
 from .support import KeptInput, ShapePreserving, require_channels
 
+_LONG_ROW = 512
+
 
 def _in_rows(array: Array) -> Array:
-    """As one channel, in rows that threads can divide."""
-    return array.reshape(math.prod(array.shape[:-2]), 1, math.prod(array.shape[-2:]))
+    """As one channel, in rows that are long enough for vectors and that threads can divide."""
+    length = 1
+    for size in reversed(array.shape):
+        if length < _LONG_ROW:
+            length *= max(size, 1)
+    return array.reshape(array.size // length, 1, length)
 
 
 @register("ReLU", "ReLU6")
