@@ -70,4 +70,5 @@ class YoloDetectionOutput(Layer):
         rows = rows[self.xp.argsort(-rows[:, 2], kind="stable")]
         # The fork suppresses at an IoU equal to the threshold too.
         threshold = np.nextafter(np.float32(self.param.nms_threshold), np.float32(-1))
-        return rows.take(nms(rows[:, 3:], float(threshold)), axis=0)
+        survivors: Array = rows[nms(rows[:, 3:], float(threshold))]
+        return survivors
