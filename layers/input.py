@@ -44,4 +44,4 @@ class Split(Layer):
                 total += branch.grad
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Reshape()
+        return ops.Identity()

@@ -1,22 +1,31 @@
-"""Convolution and its two gradients. The signatures are those of `columns`."""
+"""Convolution and its two gradients. `columns` defines them; 2-D float32 goes to tuned kernels."""
 
+import numpy as np
+
+from ..cpu import eager
 from ..device import Array
 from ..window import Window
 from . import columns, kernel
+
+
+def _is_tuned(*arrays: Array) -> bool:
+    return all(
+        a.ndim == 4 and a.dtype == np.float32 and a.size and a.flags.c_contiguous for a in arrays
+    )
 
 
 @kernel
 def convolve(
     x: Array, weights: Array, bias: Array | None, window: Window, groups: int, y: Array
 ) -> None:
-    columns.convolve(x, weights, bias, window, groups, y)
+    (eager if _is_tuned(x, y) else columns).convolve(x, weights, bias, window, groups, y)
 
 
 @kernel
 def convolve_transposed(y: Array, weights: Array, window: Window, groups: int, x: Array) -> None:
-    columns.convolve_transposed(y, weights, window, groups, x)
+    (eager if _is_tuned(x, y) else columns).convolve_transposed(y, weights, window, groups, x)
 
 
 @kernel
 def add_weight_gradient(x: Array, y: Array, window: Window, groups: int, gradient: Array) -> None:
-    columns.add_weight_gradient(x, y, window, groups, gradient)
+    (eager if _is_tuned(x, y) else columns).add_weight_gradient(x, y, window, groups, gradient)

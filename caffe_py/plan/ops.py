@@ -24,7 +24,12 @@ class Constant(Op):
 
 @dataclass(frozen=True, eq=False)
 class Reshape(Op):
-    """Each top has the bottom's values in their order: Split, Flatten, Dropout at test time."""
+    """Each top has the bottom's values in their order, as after Flatten."""
+
+
+@dataclass(frozen=True, eq=False)
+class Identity(Reshape):
+    """A Reshape that never changes the shape: Split, or Dropout at test time."""
 
 
 @dataclass(frozen=True, eq=False)

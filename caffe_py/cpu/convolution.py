@@ -1,0 +1,156 @@
+"""Chooses a convolution's algorithm by its shapes."""
+
+import numpy as np
+
+from ..device import Shape
+from ..window import Window
+from . import contraction, windows, winograd
+from .contraction import Contraction
+from .copies import copy, pad, reshape, with_channels_last, with_even_pixels
+from .epilogue import Epilogue
+from .filters import Filters, Form
+from .program import Builder, ceil_div, round_up
+from .target import LANES
+from .tasks import Buffer, Pointer
+from .views import View, channels_last, offsets
+
+_CYCLES_PER_COLD_WEIGHT = 1.0
+"""What it costs a core to read a weight that is not in its caches."""
+_CYCLES_TO_PACK_A_WEIGHT = 4.0
+
+
+def convolve(
+    builder: Builder,
+    x: View,
+    filters: Filters,
+    window: Window,
+    shape: Shape,
+    residual: View | None = None,
+    home: View | None = None,
+    may_pool: bool = False,
+) -> View:
+    """The output, of `shape`. Whatever the window reaches outside `x` counts as zero.
+
+    It is written to `home` if that suits the kernel. With `may_pool`, it may come back max-pooled 2x2.
+    """
+    per_group = filters.outputs // filters.groups
+    has_gaps = filters.groups > 1 and not filters.is_depthwise and per_group % filters.width != 0
+    if residual is not None:
+        residual = with_even_pixels(builder, residual)
+    epilogue = filters.epilogue.adding(residual)
+    tiling = (
+        None if has_gaps or filters.is_depthwise else _worthwhile_tiling(filters, window, shape)
+    )
+    if tiling and may_pool and tiling.size != 3 and tiling.dilation == 1:
+        shape = (*shape[:2], ceil_div(shape[2], 2), ceil_div(shape[3], 2))
+    fits = home is not None and home.shape == shape and filters.outputs % filters.width == 0
+    y = home if home is not None and fits else channels_last(shape, filters.width)
+    if filters.is_depthwise:
+        tap_step = round_up(filters.outputs, LANES)
+        reduction = windows.Reduction(
+            windows.WEIGHTED,
+            filters.packed(Form("taps")),
+            tap_step,
+            filters.packed(Form("bias")),
+            epilogue,
+        )
+        windows.slide(builder, with_channels_last(builder, x), window, reduction, y)
+    elif tiling:
+        x, bias = with_channels_last(builder, x), filters.packed(Form("bias"))
+        for group in range(filters.groups):
+            first = group * per_group
+            winograd.convolve(
+                builder,
+                x.sliced(1, group * filters.channels, filters.channels),
+                window.pad,
+                tiling,
+                filters.transformed(group, tiling),
+                bias + first,
+                epilogue._replace(slopes=epilogue.slopes + first),
+                y.sliced(1, first, per_group),
+            )
+    elif has_gaps:
+        n, _, h, w = shape
+        room = round_up(per_group, filters.width)
+        spaced = channels_last((n, filters.groups * room, h, w))
+        _direct(builder, x, filters, window, epilogue, spaced)
+        groups = reshape(builder, spaced, (n, filters.groups, room, h, w)).sliced(2, 0, per_group)
+        copy(builder, groups, reshape(builder, y, groups.shape))
+    else:
+        _direct(builder, x, filters, window, epilogue, y)
+    return y
+
+
+def _worthwhile_tiling(filters: Filters, window: Window, shape: Shape) -> winograd.Tiling | None:
+    tiling = winograd.tiling_for(window, shape)
+    if tiling is None or filters.channels < 8:
+        return None
+    channels, outputs = filters.channels, filters.outputs // filters.groups
+    taps = window.kernel[0] * window.kernel[1]
+    reading = channels * outputs * _CYCLES_PER_COLD_WEIGHT
+    packing = channels * outputs * _CYCLES_TO_PACK_A_WEIGHT * filters.is_packed_for_each_run
+    planes = winograd.PLANES * tiling.blocks
+    direct = contraction.cycles(shape[0] * shape[2] * shape[3], taps * channels, outputs)
+    tiled = max(winograd.cycles(tiling, channels, outputs), planes * reading) + planes * packing
+    return tiling if 1.1 * tiled < max(direct, taps * reading) else None
+
+
+def padded_for(builder: Builder, x: View, window: Window, size: Shape, planar: bool) -> View:
+    """`x` with all the zeros that `size` windows reach, the first window at its corner."""
+    reach = zip(window.input_size(size), window.pad, x.shape[2:], strict=True)
+    after = tuple(max(needed + before - has, 0) for needed, before, has in reach)
+    if any(window.pad + after) or not (planar or x.strides[1] == 1):
+        return pad(builder, x, window.pad, after, planar)
+    return x
+
+
+def window_offsets(x: View, window: Window) -> tuple[Shape, Shape]:
+    """The strides in `x` from window to window (sample, row, column), and from tap to tap."""
+    image_step, _, row_step, pixel_step = x.strides
+    return (
+        (image_step, window.stride[0] * row_step, window.stride[1] * pixel_step),
+        (window.dilation[0] * row_step, window.dilation[1] * pixel_step),
+    )
+
+
+def _direct(
+    builder: Builder, x: View, filters: Filters, window: Window, epilogue: Epilogue, y: View
+) -> None:
+    n, _, h, w = y.shape
+    x = padded_for(builder, x, window, (h, w), planar=x.shape[1] < 8 and x.strides[1] != 1)
+    window_steps, tap_steps = window_offsets(x, window)
+    product = Contraction(
+        x=x.at,
+        rows=offsets((n, h, w), window_steps),
+        taps=offsets((*window.kernel, filters.channels), (*tap_steps, x.strides[1])),
+        x_group_step=filters.channels * x.strides[1],
+        row_count=n * h * w,
+        weights=filters.panels(),
+        bias=filters.packed(Form("bias")),
+        y=y.at,
+        y_row_step=y.strides[3],
+        y_group_step=y.shape[1] // filters.groups,
+        epilogue=epilogue,
+    )
+    contraction.contract(builder, product)
+
+
+def multiply(builder: Builder, x: View, filters: Filters, axis: int) -> View:
+    """An inner product over the axes from `axis` on."""
+    count, step = int(np.prod(x.shape[:axis])), round_up(filters.outputs, filters.width)
+    y = View(Pointer(Buffer(count * step)), (count, filters.outputs), (step, 1))
+    product = Contraction(
+        x=x.at,
+        rows=offsets(x.shape[:axis], x.strides[:axis]),
+        taps=offsets(x.shape[axis:], x.strides[axis:]),
+        x_group_step=0,
+        row_count=count,
+        weights=filters.panels(),
+        bias=filters.packed(Form("bias")),
+        y=y.at,
+        y_row_step=step,
+        y_group_step=0,
+        epilogue=filters.epilogue,
+    )
+    contraction.contract(builder, product)
+    return reshape(builder, y, (*x.shape[:axis], filters.outputs))

@@ -1,0 +1,54 @@
+"""Deconvolution as a convolution with a filter for each phase of the stride, then a pixel shuffle."""
+
+import numpy as np
+
+from ..device import Array, Shape
+from ..window import Window
+from .convolution import convolve
+from .copies import copy, reshape
+from .filters import Filters
+from .program import Builder, ceil_div
+from .views import View, channels_last
+
+
+def phase_weights(weights: Array, window: Window, groups: int) -> Array:
+    """(C, outputs / groups, kh, kw) to the filters of (group, phase row, phase column, output)."""
+    channels, outputs = len(weights) // groups, weights.shape[1]
+    (sh, sw), (kh, kw), (dh, dw) = window.stride, _phase_kernel(window), window.dilation
+    dense = np.zeros((len(weights), outputs, kh * sh, kw * sw), np.float32)
+    dense[:, :, : window.extent[0] : dh, : window.extent[1] : dw] = weights
+    flipped = dense.reshape(groups, channels, outputs, kh, sh, kw, sw)[:, :, :, ::-1, :, ::-1]
+    return flipped.transpose(0, 4, 6, 2, 1, 3, 5).reshape(-1, channels, kh, kw)
+
+
+def per_phase(values: Array | float, window: Window, groups: int) -> Array | float:
+    """A value for each output, repeated for the filters of `phase_weights`."""
+    if np.ndim(values) == 0:
+        return values
+    phases = window.stride[0] * window.stride[1]
+    return np.repeat(np.reshape(values, (groups, 1, -1)), phases, axis=1).ravel()
+
+
+def _phase_kernel(window: Window) -> Shape:
+    return tuple(map(ceil_div, window.extent, window.stride))
+
+
+def deconvolve(builder: Builder, x: View, filters: Filters, window: Window, shape: Shape) -> View:
+    """The output, of `shape`, which may reach past the last window. `filters` are by phase."""
+    n, outputs = shape[:2]
+    kernel, stride = _phase_kernel(window), window.stride
+    # Whole strides of the cropped margin are not computed at all.
+    skipped = [min(p // s, k - 1) for p, s, k in zip(window.pad, stride, kernel, strict=True)]
+    crop = [p - skip * s for p, skip, s in zip(window.pad, skipped, stride, strict=True)]
+    h, w = (ceil_div(c + size, s) for c, size, s in zip(crop, shape[2:], stride, strict=True))
+    pad = tuple(k - 1 - skip for k, skip in zip(kernel, skipped, strict=True))
+    y = convolve(
+        builder, x, filters, Window(kernel, (1, 1), pad, (1, 1)), (n, filters.outputs, h, w)
+    )
+    if stride != (1, 1):
+        groups = (filters.groups, outputs // filters.groups)
+        phases = reshape(builder, y, (n, groups[0], *stride, groups[1], h, w))
+        y = channels_last((n, outputs, h * stride[0], w * stride[1]))
+        cells = reshape(builder, y, (n, *groups, h, stride[0], w, stride[1]))
+        copy(builder, phases.transposed((0, 1, 4, 5, 2, 6, 3)), cells)
+    return y.part((0, 0, *crop), shape)

@@ -1,0 +1,262 @@
+"""Kernels that map rows of values to rows of values."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .epilogue import Epilogue, finish
+from .program import Builder, ceil_div
+from .simd import Vector, at_least, at_most, fma, load, power_of_two, sqrt, store, total
+from .target import LANES
+from .tasks import Buffer, Kernel, Pointer, inline
+
+_ROUNDER = 1.5 * 2**23 + 127
+"""Adding it rounds to a whole number, and leaves that number plus 127 in the low bits."""
+_LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375
+
+SUM, PRODUCT, MAX = range(3)
+SIGMOID, TANH = range(2)
+
+
+class Rows(NamedTuple):
+    """`count` rows of `size` values. Each row of `y` has room for whole vectors."""
+
+    x: Pointer
+    x_step: int
+    y: Pointer
+    y_step: int
+    count: int  # type: ignore[assignment]
+    size: int
+    per_task: int = 0
+
+    def shared_out(self, builder: Builder, cycles_per_vector: int) -> tuple[int, "Rows"]:
+        tasks = builder.tasks_for(self.count * ceil_div(self.size, LANES) * cycles_per_vector)
+        per_task = ceil_div(self.count, tasks)
+        return ceil_div(self.count, per_task), self._replace(per_task=per_task)
+
+
+@inline
+def _rows_of(rows: Rows, task: int) -> range:
+    return range(task * rows.per_task, min((task + 1) * rows.per_task, rows.count))
+
+
+@inline
+def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
+    """eˣ as power·(1 + fraction). It is 0 below -87.7, where eˣ is subnormal."""
+    x = at_most(at_least(x, -88.0), 88.0)
+    shifted = fma(x, 1 / math.log(2), _ROUNDER)
+    whole = shifted - _ROUNDER
+    r = fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
+    series = fma(
+        fma(fma(fma(fma(r, 1 / 5040, 1 / 720), r, 1 / 120), r, 1 / 24), r, 1 / 6), r, 1 / 2
+    )
+    return power_of_two(shifted), fma(series * r, r, r)
+
+
+@inline
+def _exp(x: Vector) -> Vector:
+    power, fraction = _exp_parts(x)
+    return fma(power, fraction, power)
+
+
+class Coefficients(NamedTuple):
+    """A vector of equal values for a whole row, or with `step` 1 a value for each place in it."""
+
+    scale: Pointer
+    shift: Pointer
+    step: int
+
+
+class _Affine(NamedTuple):
+    rows: Rows
+    coefficients: Coefficients
+    epilogue: Epilogue
+
+
+@Kernel
+def _affine(job: _Affine, task: int, like: Vector) -> None:
+    """Reads nothing outside a row that is at least a vector long."""
+    rows, (scale, shift, step) = job.rows, job.coefficients
+    for row in _rows_of(rows, task):
+        x, y = rows.x + row * rows.x_step, rows.y + row * rows.y_step
+        for start in range(0, rows.size, LANES):
+            i = max(min(start, rows.size - LANES), 0)
+            value = fma(load(x + i), load(scale + i * step), load(shift + i * step))
+            store(y + i, finish(job.epilogue, value, row, i))
+
+
+def affine(
+    builder: Builder, parts: Sequence[tuple[Rows, Coefficients]], epilogue: Epilogue
+) -> None:
+    """One step for several parts of equal size."""
+    tasks, shared = parts[0][0].shared_out(builder, 4 * len(parts))
+    jobs = (_Affine(rows._replace(per_task=shared.per_task), c, epilogue) for rows, c in parts)
+    builder.add(tasks, *map(_affine, jobs))
+
+
+class _Pair(NamedTuple):
+    rows: Rows
+    other: Pointer
+    other_step: int
+    operation: int
+    coefficient: float
+    other_coefficient: float
+    epilogue: Epilogue
+
+
+@Kernel
+def _combine(job: _Pair, task: int, like: Vector) -> None:
+    rows = job.rows
+    for row in _rows_of(rows, task):
+        x, y = rows.x + row * rows.x_step, rows.y + row * rows.y_step
+        for i in range(0, rows.size, LANES):
+            a, b = load(x + i), load(job.other + (row * job.other_step + i))
+            if job.operation == SUM:
+                value = fma(a, job.coefficient, b * job.other_coefficient)
+            else:
+                value = a * b if job.operation == PRODUCT else at_least(b, a)
+            store(y + i, finish(job.epilogue, value, row, i))
+
+
+def combine(
+    builder: Builder,
+    rows: Rows,
+    other: tuple[Pointer, int],
+    operation: int,
+    coefficients: tuple[float, float],
+    epilogue: Epilogue,
+) -> None:
+    """`other` is the second operand and its step from row to row."""
+    tasks, rows = rows.shared_out(builder, 5)
+    builder.add(tasks, _combine(_Pair(rows, *other, operation, *coefficients, epilogue)))
+
+
+class _Squash(NamedTuple):
+    rows: Rows
+    function: int
+
+
+@Kernel
+def _squash(job: _Squash, task: int, like: Vector) -> None:
+    rows = job.rows
+    for row in _rows_of(rows, task):
+        x, y = rows.x + row * rows.x_step, rows.y + row * rows.y_step
+        for i in range(0, rows.size, LANES):
+            if job.function == SIGMOID:
+                store(y + i, 1 / (1 + _exp(0 - load(x + i))))
+            else:
+                power, fraction = _exp_parts(2 * load(x + i))
+                less_one = fma(power, fraction, power - 1)
+                store(y + i, less_one / (less_one + 2))
+
+
+def squash(builder: Builder, rows: Rows, function: int) -> None:
+    tasks, rows = rows.shared_out(builder, 14)
+    builder.add(tasks, _squash(_Squash(rows, function)))
+
+
+@Kernel
+def _softmax(rows: Rows, task: int, like: Vector) -> None:
+    """Rows are often just a few classes long, so the exponential runs over all of them as one."""
+    mine = _rows_of(rows, task)
+    for row in mine:
+        x, y = rows.x + row * rows.x_step, rows.y + row * rows.size
+        peak = x[0]
+        for i in range(1, rows.size):
+            peak = x[i] if x[i] > peak else peak
+        for i in range(rows.size):
+            y[i] = x[i] - peak
+    for i in range(mine.start * rows.size, mine.stop * rows.size, LANES):
+        store(rows.y + i, _exp(load(rows.y + i)))
+    for row in mine:
+        y = rows.y + row * rows.size
+        sum_ = y[0]
+        for i in range(1, rows.size):
+            sum_ += y[i]
+        for i in range(rows.size):
+            y[i] /= sum_
+
+
+def softmax(builder: Builder, x: Pointer, x_step: int, count: int, size: int) -> Pointer:
+    """Returns the rows without gaps between them."""
+    # A multiple of LANES rows ends on a whole vector, so that tasks do not overlap.
+    per_task = LANES * ceil_div(count, LANES * builder.tasks_for(6 * count * size))
+    y = Pointer(Buffer(count * size))
+    builder.add(
+        ceil_div(count, per_task), _softmax(Rows(x, x_step, y, size, count, size, per_task))
+    )
+    return y
+
+
+class _Normalize(NamedTuple):
+    rows: Rows
+    scale: Pointer
+    eps: float
+
+
+@Kernel
+def _normalize(job: _Normalize, task: int, like: Vector) -> None:
+    rows = job.rows
+    whole = rows.size // LANES * LANES
+    for row in _rows_of(rows, task):
+        x, y = rows.x + row * rows.x_step, rows.y + row * rows.y_step
+        squares, rest = like, job.eps
+        for i in range(0, whole, LANES):
+            squares = fma(load(x + i), load(x + i), squares)
+        for i in range(whole, rows.size):
+            rest += x[i] * x[i]
+        inverse = 1 / sqrt(like + (total(squares) + rest))
+        for i in range(0, rows.size, LANES):
+            store(y + i, load(x + i) * inverse * load(job.scale + i))
+
+
+def normalize(builder: Builder, rows: Rows, scale: Pointer, eps: float) -> None:
+    tasks, rows = rows.shared_out(builder, 8)
+    builder.add(tasks, _normalize(_Normalize(rows, scale, eps)))
+
+
+class _Response(NamedTuple):
+    rows: Rows
+    squares: Pointer
+    squares_step: int
+    size: int
+    alpha: float
+    k: float
+
+
+@Kernel
+def _local_response(job: _Response, task: int, like: Vector) -> None:
+    """y = x·(k + alpha·s)^-¾. With a `squares_step`, s is given; else it is summed over channels."""
+    rows, reach = job.rows, job.size // 2
+    for row in _rows_of(rows, task):
+        x, y = rows.x + row * rows.x_step, rows.y + row * rows.y_step
+        squares = job.squares + row * job.squares_step
+        if not job.squares_step:
+            for i in range(0, rows.size, LANES):
+                store(squares + (reach + i), load(x + i) * load(x + i))
+            for i in range(reach):
+                squares[i] = squares[reach + rows.size + i] = 0
+        for i in range(0, rows.size, LANES):
+            sums = like
+            for j in range(job.size):
+                sums += load(squares + (i + j))
+            root = sqrt(fma(sums, job.alpha, job.k))
+            store(y + i, load(x + i) / (root * sqrt(root)))
+
+
+def local_response(
+    builder: Builder,
+    rows: Rows,
+    size: int,
+    alpha: float,
+    k: float,
+    means: tuple[Pointer, int] | None,
+) -> None:
+    """LRN with beta ¾: across channels, or given the mean squares around each value."""
+    tasks, rows = rows.shared_out(builder, 24)
+    if means is None:
+        squares = Pointer(Buffer(rows.size + size + LANES, is_private=True))
+        job = _Response(rows, squares, 0, size, alpha / size, k)
+    else:
+        job = _Response(rows, *means, 1, alpha, k)
+    builder.add(tasks, _local_response(job))

@@ -1,0 +1,72 @@
+"""What happens to a sum between its register and memory: a residual is added, then an activation."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..device import Array
+from ..plan.ops import Activation
+from .program import aligned_zeros, round_up
+from .simd import Vector, at_least, at_most, fma, load
+from .tasks import Pointer, constant, inline
+from .views import View
+
+_NONE, _FLOOR, _CLAMP, _LEAKY = range(4)
+_NOWHERE = constant(aligned_zeros(1))
+
+
+class Epilogue(NamedTuple):
+    kind: int = _NONE
+    low: float = -math.inf
+    high: float = math.inf
+    slopes: Pointer = _NOWHERE
+    residual: Pointer = _NOWHERE
+    residual_step: int = 0
+    """From pixel to pixel; 0 if there is no residual."""
+
+    def adding(self, residual: View | None) -> "Epilogue":
+        if residual is None:
+            return self
+        return self._replace(residual=residual.at, residual_step=residual.pixel_step or 0)
+
+
+def padded_table(values: Array | float, channels: int, groups: int = 1, multiple: int = 1) -> Array:
+    """A value for each channel, with each group of channels filled up to a multiple."""
+    size = channels // groups
+    table = aligned_zeros(groups * round_up(size, multiple))
+    table.reshape(groups, -1)[:, :size] = np.reshape(
+        values, (groups, -1) if np.ndim(values) else ()
+    )
+    return table
+
+
+def per_channel(values: Array | float, channels: int) -> Pointer:
+    return constant(padded_table(values, channels))
+
+
+def epilogue_for(
+    activation: Activation | None, channels: int, groups: int = 1, multiple: int = 1
+) -> Epilogue:
+    if activation is None:
+        return Epilogue()
+    low, high = float(activation.low), float(activation.high)
+    if np.any(activation.slope):
+        return Epilogue(
+            _LEAKY, low, high, constant(padded_table(activation.slope, channels, groups, multiple))
+        )
+    return Epilogue(_FLOOR if high == math.inf else _CLAMP, low, high)
+
+
+@inline
+def finish(epilogue: Epilogue, value: Vector, pixel: int, channel: int) -> Vector:
+    if epilogue.residual_step:
+        value += load(epilogue.residual + (pixel * epilogue.residual_step + channel), value)
+    if epilogue.kind == _NONE:
+        return value
+    result = at_least(value, epilogue.low)
+    if epilogue.kind == _FLOOR:
+        return result
+    if epilogue.kind == _LEAKY:
+        result = fma(load(epilogue.slopes + channel, value), at_most(value, 0), result)
+    return at_most(result, epilogue.high)

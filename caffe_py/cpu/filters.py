@@ -1,0 +1,81 @@
+"""A convolution's weights, in the packed forms that its kernels read."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ..device import Array
+from ..plan.ops import Activation
+from . import contraction, winograd
+from .contraction import Panels
+from .epilogue import epilogue_for, padded_table
+from .program import ceil_div
+from .target import LANES
+from .tasks import Pointer, constant
+
+
+class Form(NamedTuple):
+    name: Literal["bias", "panels", "taps", "winograd"]
+    group: int = 0
+    tile_size: int = 0
+
+
+class Filters:
+    """Weights (outputs, channels / groups, *kernel), each filter times its scale.
+
+    A packed form is made when it is first needed, and kept for other input sizes.
+    """
+
+    is_packed_for_each_run = False
+
+    def __init__(
+        self,
+        weights: Array,
+        groups: int = 1,
+        scale: Array | float = 1.0,
+        bias: Array | float = 0.0,
+        activation: Activation | None = None,
+    ) -> None:
+        self.weights, self.groups = weights, groups
+        self.outputs, self.channels = weights.shape[:2]
+        self.per_group = self.outputs // groups
+        self.is_depthwise = groups > 1 and self.per_group == self.channels == 1
+        self.width = LANES if self.is_depthwise else contraction.panel_width(self.per_group)
+        self._scale, self._bias = np.full(self.outputs, scale, np.float32), bias
+        self._padding = (self.outputs, 1 if self.is_depthwise else groups, self.width)
+        self.epilogue = epilogue_for(activation, *self._padding)
+        self._packed: dict[Form, Pointer] = {}
+
+    def pack(self, form: Form) -> Array:
+        filters = self.weights.reshape(self.outputs, self.channels, -1)
+        match form.name:
+            case "bias":
+                return padded_table(self._bias, *self._padding)
+            case "panels":
+                return contraction.pack_panels(filters, self._scale, self.groups)
+            case "taps":
+                taps = filters.shape[2]
+                return padded_table(filters[:, 0].T * self._scale, taps * self.outputs, taps, LANES)
+            case "winograd":
+                mine = slice(form.group * self.per_group, (form.group + 1) * self.per_group)
+                return winograd.transform_weights(
+                    self.weights[mine], self._scale[mine], form.tile_size
+                )
+
+    def packed(self, form: Form) -> Pointer:
+        if form not in self._packed:
+            self._packed[form] = constant(self.pack(form))
+        return self._packed[form]
+
+    def panels(self) -> Panels:
+        depth = math.prod(self.weights.shape[1:])
+        return self._panels(Form("panels"), self.groups, depth)
+
+    def transformed(self, group: int, tiling: winograd.Tiling) -> Panels:
+        form = Form("winograd", group, tiling.size)
+        return self._panels(form, winograd.PLANES, tiling.blocks * self.channels)
+
+    def _panels(self, form: Form, groups: int, depth: int) -> Panels:
+        per_group = ceil_div(self.per_group, self.width)
+        return Panels(self.packed(form), groups, per_group, depth, self.width)

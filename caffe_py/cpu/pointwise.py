@@ -1,0 +1,155 @@
+"""Lowers the operators that keep their input's shape."""
+
+import math
+
+import numpy as np
+
+from ..device import Shape
+from ..plan import ops
+from ..plan.fusion import combined
+from ..plan.graph import Step
+from ..window import Window
+from . import elementwise, windows
+from .copies import copy, reshape, with_even_pixels
+from .elementwise import Coefficients, Rows
+from .epilogue import Epilogue, epilogue_for, per_channel
+from .program import Builder, ceil_div
+from .target import LANES
+from .tasks import Buffer, Pointer
+from .views import View, channels_last, row_major
+
+_FLAT_ROW = 256
+
+FUNCTIONS = {"sigmoid": elementwise.SIGMOID, "tanh": elementwise.TANH}
+_OPERATIONS = {"sum": elementwise.SUM, "product": elementwise.PRODUCT, "max": elementwise.MAX}
+
+
+def _image_shape(shape: Shape) -> Shape:
+    return shape if len(shape) == 4 else (*(*shape, 1, 1)[:2], math.prod(shape[2:]), 1)
+
+
+def _pixels(builder: Builder, x: View) -> tuple[Pointer, int]:
+    """Where the channels of each pixel start, and the step to the next."""
+    image = with_even_pixels(builder, reshape(builder, x, _image_shape(x.shape)))
+    return image.at, image.pixel_step or 0
+
+
+def _flat(builder: Builder, x: View) -> tuple[Pointer, int]:
+    """All values in Caffe's order, with room for whole rows."""
+    room = Buffer(ceil_div(x.count, _FLAT_ROW) * _FLAT_ROW)
+    return copy(builder, x, row_major(x.shape, room)).at, _FLAT_ROW
+
+
+def _rows(builder: Builder, x: View, by_channel: bool) -> tuple[Rows, View]:
+    """`x` as rows, and a new output for them."""
+    if by_channel or len(x.shape) == 4:
+        y = channels_last(_image_shape(x.shape))
+        rows = Rows(*_pixels(builder, x), y.at, y.strides[3], x.count // y.shape[1], y.shape[1])
+        return rows, reshape(builder, y, x.shape)
+    count = ceil_div(x.count, _FLAT_ROW)
+    y = row_major(x.shape, Buffer(count * _FLAT_ROW))
+    return Rows(*_flat(builder, x), y.at, _FLAT_ROW, count, _FLAT_ROW), y
+
+
+def _has_slopes(activation: ops.Activation | None) -> bool:
+    return activation is not None and np.ndim(activation.slope) > 0
+
+
+def affine(builder: Builder, step: Step, x: View) -> View:
+    """An Affine or an Activation, with what was fused into it."""
+    op = step.op
+    scale, shift = combined([op, *step.affines] if isinstance(op, ops.Affine) else [])
+    activation = op if isinstance(op, ops.Activation) else step.activation
+    if len(x.shape) == 4 and x.shape[1] < 8 and x.strides[3] == 1 and x.shape[3] >= LANES:
+        if not _has_slopes(activation):
+            return _affine_by_plane(builder, x, scale, shift, activation)
+    rows, y = _rows(builder, x, _has_slopes(activation) or scale.ndim + shift.ndim > 0)
+    tables = Coefficients(per_channel(scale, rows.size), per_channel(shift, rows.size), 1)
+    elementwise.affine(builder, [(rows, tables)], epilogue_for(activation, rows.size))
+    return y
+
+
+def _affine_by_plane(
+    builder: Builder,
+    x: View,
+    scale: np.ndarray,
+    shift: np.ndarray,
+    activation: ops.Activation | None,
+) -> View:
+    """A picture's three channels would leave most of each vector empty."""
+    (n, c, h, w), y = x.shape, row_major(x.shape)
+    parts = []
+    for channel, pair in enumerate(np.broadcast(np.broadcast_to(scale, c), shift)):
+        tables = Coefficients(per_channel(pair[0], LANES), per_channel(pair[1], LANES), 0)
+        for image in range(n):
+            source, target = (view.part((image, channel, 0, 0), (1, 1, h, w)) for view in (x, y))
+            parts.append((Rows(source.at, x.strides[2], target.at, w, h, w), tables))
+    elementwise.affine(builder, parts, epilogue_for(activation, w))
+    return y
+
+
+def function(builder: Builder, op: ops.Function, x: View) -> View:
+    rows, y = _rows(builder, x, by_channel=False)
+    elementwise.squash(builder, rows, FUNCTIONS[op.name])
+    return y
+
+
+def eltwise(
+    builder: Builder, op: ops.Eltwise, activation: ops.Activation | None, *xs: View
+) -> View:
+    by_channel = _has_slopes(activation) or len(xs[0].shape) == 4
+    y, factors = xs[0], op.coefficients or (1.0,) * len(xs)
+    for index, x in enumerate(xs[1:], 1):
+        rows, y = _rows(builder, y, by_channel)
+        other = _pixels(builder, x) if by_channel else _flat(builder, x)
+        pair = float(factors[0] if index == 1 else 1), float(factors[index])
+        epilogue = epilogue_for(activation if index == len(xs) - 1 else None, rows.size)
+        elementwise.combine(builder, rows, other, _OPERATIONS[op.operation], pair, epilogue)
+    return y
+
+
+def channel_product(builder: Builder, x: View, factors: View) -> View:
+    """Each image's channels times that image's factors, as in squeeze-and-excitation."""
+    (rows, y), (scales, step) = _rows(builder, x, by_channel=True), _pixels(builder, factors)
+    count, no_shift = rows.count // x.shape[0], per_channel(0.0, rows.size)
+    parts = [
+        (
+            rows._replace(
+                x=rows.x + image * count * rows.x_step,
+                y=rows.y + image * count * rows.y_step,
+                count=count,
+            ),
+            Coefficients(scales + image * step, no_shift, 1),
+        )
+        for image in range(x.shape[0])
+    ]
+    elementwise.affine(builder, parts, Epilogue())
+    return y
+
+
+def softmax(builder: Builder, op: ops.Softmax, x: View) -> View:
+    order = [axis for axis in range(len(x.shape)) if axis != op.axis] + [op.axis]
+    moved, size = x.transposed(order), x.shape[op.axis]
+    rows = reshape(builder, moved, (x.count // size, size))
+    if rows.strides[1] != 1:
+        rows = copy(builder, rows, row_major(rows.shape))
+    y = elementwise.softmax(builder, rows.at, rows.strides[0], *rows.shape)
+    return row_major(moved.shape, y.buffer).transposed([order.index(i) for i in range(len(order))])
+
+
+def normalize(builder: Builder, op: ops.Normalize, x: View) -> View:
+    rows, y = _rows(builder, x, by_channel=True)
+    elementwise.normalize(builder, rows, per_channel(op.scale, rows.size), float(op.eps))
+    return y
+
+
+def local_response(builder: Builder, op: ops.LocalResponse, x: View) -> View:
+    x = with_even_pixels(builder, x)
+    means = None
+    if not op.across_channels:
+        squares = eltwise(builder, ops.Eltwise("product"), None, x, x)
+        window = Window((op.size,) * 2, (1, 1), (op.size // 2,) * 2, (1, 1))
+        means = _pixels(builder, windows.pool(builder, squares, windows.AVERAGE, window, x.shape))
+    rows, y = _rows(builder, x, by_channel=True)
+    elementwise.local_response(builder, rows, op.size, float(op.alpha), float(op.k), means)
+    return y

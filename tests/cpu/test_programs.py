@@ -1,0 +1,173 @@
+"""Random nets, as fused programs, against the layers' own float64 arithmetic."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import caffe_py
+from caffe_py.formats.prototxt import parse_net
+
+
+class RandomNet:
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.layers = []
+        shape = (self.pick(1, 1, 2), self.pick(1, 3, 16), self.pick(17, 24, 33), self.pick(18, 29))
+        dims = " ".join(f"dim: {size}" for size in shape)
+        top = self.add("Input", [], f"input_param {{ shape {{ {dims} }} }}")
+        for _ in range(4):
+            top = self.pick(*self.BLOCKS)(self, top)
+        self.pick(*self.ENDINGS)(self, top)
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def add(self, kind, bottoms, options="", top=None):
+        name = f"{kind}{len(self.layers)}"
+        links = " ".join(f'bottom: "{bottom}"' for bottom in bottoms)
+        self.layers.append(
+            f'layer {{ name: "{name}" type: "{kind}" {links} top: "{top or name}" {options} }}'
+        )
+        return top or name
+
+    def build(self, **options):
+        return caffe_py.Net(parse_net("\n".join(self.layers)), **options)
+
+    def shape(self, blob):
+        return self.build().blobs[blob].shape
+
+    def conv(self, x, outputs=None, kernel=None, options="", kind="Convolution"):
+        outputs, kernel = outputs or self.pick(5, 16, 24, 32, 64), kernel or self.pick(1, 3, 3, 5)
+        window = f"kernel_size: {kernel} pad: {kernel // 2} {options}"
+        return self.add(kind, [x], f"convolution_param {{ num_output: {outputs} {window} }}")
+
+    def dress(self, x):
+        if self.pick(True, False):
+            self.add("BatchNorm", [x], top=x)
+            self.add("Scale", [x], "scale_param { bias_term: true }", top=x)
+        kind, options = self.pick(
+            ("ReLU", ""),
+            ("ReLU", "relu_param { negative_slope: 0.1 }"),
+            ("PReLU", ""),
+            ("Clip", "clip_param { min: -0.5 max: 0.7 }"),
+            ("Dropout", ""),
+        )
+        return self.add(kind, [x], options, top=self.pick(x, None) if kind != "Clip" else None)
+
+    def plain(self, x):
+        return self.dress(self.conv(x, options=self.pick("", "", "stride: 2")))
+
+    def pooled(self, x):
+        x = self.dress(self.conv(x, kernel=3))
+        if min(self.shape(x)[2:]) < 3:
+            return x
+        window = self.pick("2 stride: 2", "2 stride: 2", "3 stride: 2", "3 stride: 1 pad: 1")
+        method = self.pick("MAX", "MAX", "AVE")
+        return self.add("Pooling", [x], f"pooling_param {{ pool: {method} kernel_size: {window} }}")
+
+    def separable(self, x):
+        channels = self.shape(x)[1]
+        options = f"group: {channels} stride: {self.pick(1, 2)}"
+        x = self.dress(self.conv(x, channels * self.pick(1, 1, 2), self.pick(3, 5), options))
+        return self.dress(self.conv(x, kernel=1))
+
+    def shuffled(self, x):
+        x = self.dress(self.conv(self.conv(x, 24), self.pick(12, 32), options="group: 2"))
+        return self.add("ShuffleChannel", [x], "shuffle_channel_param { group: 2 }")
+
+    def residual(self, x):
+        branch = self.conv(self.dress(self.conv(x)), self.shape(x)[1])
+        options = self.pick("", "", "coeff: 2 coeff: -1", "operation: MAX", "operation: PROD")
+        return self.dress(self.add("Eltwise", [x, branch], f"eltwise_param {{ {options} }}"))
+
+    def inception(self, x):
+        return self.add("Concat", [self.dress(self.conv(x)) for _ in range(3)])
+
+    def upsampled(self, x):
+        if max(self.shape(x)[2:]) > 20:
+            return self.plain(x)
+        if self.pick(True, False):
+            return self.add("Upsample", [x], "upsample_param { scale: 2 }")
+        x = self.conv(x, 6, self.pick(3, 4), f"stride: {self.pick(1, 2, 3)}", "Deconvolution")
+        return self.dress(x)
+
+    def pointwise(self, x):
+        kind, options = self.pick(
+            ("Sigmoid", ""),
+            ("TanH", ""),
+            ("LRN", "lrn_param { local_size: 3 alpha: 0.5 }"),
+            ("LRN", "lrn_param { local_size: 3 alpha: 0.5 norm_region: WITHIN_CHANNEL }"),
+            ("Normalize", "norm_param { across_spatial: false channel_shared: false eps: 0.01 }"),
+            ("Softmax", f"softmax_param {{ axis: {self.pick(1, 2, 3)} }}"),
+            ("Scale", "scale_param { bias_term: true }"),
+            ("ELU", ""),
+        )
+        return self.dress(self.add(kind, [x], options))
+
+    def heads(self, x):
+        flat = []
+        for outputs in (8, 6):
+            order = "permute_param { order: 0 order: 2 order: 3 order: 1 }"
+            flat.append(
+                self.add("Flatten", [self.add("Permute", [self.conv(x, outputs, 3)], order)])
+            )
+        shape = "reshape_param { shape { dim: 0 dim: -1 dim: 2 } }"
+        scores = self.add("Reshape", [self.add("Concat", flat)], shape)
+        self.add(
+            *self.pick(("Sigmoid", [scores]), ("Softmax", [scores], "softmax_param { axis: 2 }"))
+        )
+
+    def classifier(self, x):
+        x = self.dress(self.add("InnerProduct", [x], "inner_product_param { num_output: 21 }"))
+        self.add("Softmax", [x])
+
+    def excitation(self, x):
+        means = self.add("Pooling", [x], "pooling_param { pool: AVE global_pooling: true }")
+        gates = self.add("Sigmoid", [self.add("Flatten", [means])])
+        self.add("Scale", [x, gates], "scale_param { axis: 0 }")
+
+    BLOCKS = (plain, pooled, separable, shuffled, residual, inception, upsampled, pointwise)
+    ENDINGS = (heads, classifier, excitation, plain)
+
+
+def check_random_net(seed):
+    random = RandomNet(seed)
+    fast, exact = random.build(), random.build(dtype=np.float64)
+    for layer, twin in zip(fast.layers, exact.layers, strict=True):
+        for blob, other in zip(layer.blobs, twin.blobs, strict=True):
+            values = random.rng.uniform(0.5, 1.5, blob.shape)
+            if blob.ndim > 1:
+                values = 6 * (values - 1) / np.sqrt(blob.count / blob.shape[0])
+            blob.data[...] = values
+            other.data[...] = blob.data
+    (name,) = fast.inputs
+    x = random.rng.standard_normal(fast.blobs[name].shape, np.float32)
+    found, expected = fast.forward(**{name: x}), exact.forward(**{name: x})
+    for output, values in expected.items():
+        np.testing.assert_allclose(
+            found[output], values, rtol=0, atol=5e-5 * abs(values).max() + 1e-7
+        )
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_net(seed):
+    check_random_net(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("lanes", "registers"), [(4, 32), (8, 16), (16, 32)])
+def test_other_vector_widths(lanes, registers, tmp_path):
+    """NEON's, AVX2's and AVX-512's tiles. LLVM splits or joins vectors to fit this CPU."""
+    script = (
+        f"from caffe_py.cpu import target; target.LANES, target.REGISTERS = {lanes}, {registers}\n"
+        "import test_programs\n"
+        "for seed in range(40): test_programs.check_random_net(seed)"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parent, env=environment, check=True
+    )
