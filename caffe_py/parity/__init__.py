@@ -1,0 +1,15 @@
+"""Checks a model, layer by layer, against Caffe's output or a port's."""
+
+from .check import assert_parity, check_parity
+from .metrics import Metrics
+from .result import Cause, Finding, LayerResult, ParityResult
+
+__all__ = [
+    "Cause",
+    "Finding",
+    "LayerResult",
+    "Metrics",
+    "ParityResult",
+    "assert_parity",
+    "check_parity",
+]

@@ -1,0 +1,151 @@
+"""Reads one array from a dump's file, with the precision that it was stored at."""
+
+import math
+import re
+import tokenize
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from .. import files, limits
+from ..device import Array
+from ..errors import FormatError, LimitError
+
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError),
+    *(zipfile.BadZipFile, zlib.error, NotImplementedError, RecursionError),
+)
+_NUMBER = re.compile(r"[+-]?(\d*)\.?(\d*)(?:[eE]([+-]?\d{1,3}))?")
+_TOKENS_EXAMINED = 512
+_ENCRYPTED = 1
+
+
+class Precision(NamedTuple):
+    """A stored value x is within max(absolute, relative * |x|) of the computed one."""
+
+    absolute: float = 0.0
+    relative: float = 0.0
+
+    def around(self, values: Array) -> Array:
+        return np.asarray(np.maximum(self.absolute, self.relative * np.abs(values)))
+
+
+EXACT = Precision()
+FLOAT16 = Precision(2.0**-25, 2.0**-11)
+
+
+class Stored(NamedTuple):
+    array: Array
+    precision: Precision = EXACT
+
+
+@contextmanager
+def reading(source: object) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        reason = getattr(error, "strerror", None) or error
+        raise FormatError(f"Cannot read {source}: {reason}.") from error
+
+
+def from_array(array: Array, source: object) -> Stored:
+    _check_type(array.dtype, source)
+    if array.dtype.kind != "f":
+        return Stored(array.astype(np.float32))
+    return Stored(array, FLOAT16 if array.itemsize == 2 else EXACT)
+
+
+def _check_type(dtype: np.dtype[np.generic], source: object) -> None:
+    if dtype.kind not in "fiub":
+        found = "pickled objects, which are never loaded" if dtype.hasobject else dtype
+        raise FormatError(f"{source} should hold numbers, but holds {found}. Save plain arrays.")
+
+
+def _read_npy_stream(stream: IO[bytes], size: int, source: object) -> Stored:
+    """Checks the header against the file's size first, which np.load does not."""
+    headers = np.lib.format
+    major, _ = headers.read_magic(stream)
+    read_header = headers.read_array_header_1_0 if major == 1 else headers.read_array_header_2_0
+    with warnings.catch_warnings(action="ignore"):  # about files that Python 2 wrote
+        shape, fortran_order, dtype = read_header(stream)
+    _check_type(dtype, source)
+    count = math.prod(shape)
+    if max((count, *shape)) > limits.BLOB_ELEMENTS or len(shape) > limits.BLOB_AXES:
+        raise LimitError(f"{source} has the shape {shape}, which is past the limit for a blob.")
+    if count * dtype.itemsize > size or min(shape, default=0) < 0:
+        raise FormatError(f"{source} is cut short: {size:,} bytes cannot hold the shape {shape}.")
+    values = np.frombuffer(stream.read(count * dtype.itemsize), dtype)
+    return from_array(values.reshape(shape, order="F" if fortran_order else "C"), source)
+
+
+def read_npy(path: Path) -> Stored:
+    with reading(path), path.open("rb") as stream:
+        return _read_npy_stream(stream, path.stat().st_size, path)
+
+
+def open_member(archive: zipfile.ZipFile, member: str) -> IO[bytes]:
+    if archive.getinfo(member).flag_bits & _ENCRYPTED:
+        raise FormatError(f"{member} in {archive.filename} is encrypted.")
+    return archive.open(member)
+
+
+def read_member(archive: zipfile.ZipFile, member: str) -> Stored:
+    source = f"{member} in {archive.filename}"
+    with reading(source), open_member(archive, member) as stream:
+        return _read_npy_stream(stream, archive.getinfo(member).file_size, source)
+
+
+def read_raw(path: Path) -> Stored:
+    content = files.read_bytes(path)
+    if len(content) % 4:
+        raise FormatError(f"{path} has {len(content):,} bytes, so it is not raw float32.")
+    return Stored(np.frombuffer(content, "<f4"))
+
+
+def read_numbers(path: Path) -> Stored:
+    """Numbers between white space or commas. `#` starts a comment."""
+    text = files.read_bytes(path).decode("utf-8-sig", "replace")
+    if "\0" in text:
+        raise FormatError(f"{path} is binary or UTF-16, but should be text. Save it as UTF-8.")
+    tokens = re.sub("#.*", "", text).replace(",", " ").split()
+    with reading(path):
+        values = np.array(tokens, np.float64)
+    examined = np.flatnonzero(values) if values.any() else np.arange(len(tokens))
+    examined = examined[:: len(examined) // _TOKENS_EXAMINED + 1]
+    return Stored(values, _printed_precision([tokens[i] for i in examined]))
+
+
+def _printed_precision(tokens: list[str]) -> Precision:
+    """Half a unit in the last place, for a fixed number of decimals or of significant digits."""
+    numbers = [match.groups() for match in map(_NUMBER.fullmatch, tokens) if match]
+    if not any(fraction or power for _, fraction, power in numbers):
+        return EXACT
+    decimals = {len(fraction) - int(power or 0) for _, fraction, power in numbers}
+    digits = max(len((whole + fraction).lstrip("0")) for whole, fraction, _ in numbers)
+    if max(decimals) < 2 and digits < 4:
+        return EXACT  # such as 0.0 and 0.5: short because they are exact
+    absolute = 0.5 * 10.0 ** -max(*decimals, 0)
+    is_fixed = len(decimals) == 1
+    return Precision(absolute, 0.0 if is_fixed or digits < 3 else 0.5 * 10.0 ** (1 - digits))
+
+
+READERS: dict[str, Callable[[Path], Stored]] = {
+    ".npy": read_npy,
+    **dict.fromkeys((".txt", ".csv", ".float"), read_numbers),
+    **dict.fromkeys((".bin", ".raw", ".f32"), read_raw),
+}
+
+
+def read_array(path: files.StrPath) -> Stored:
+    reader = READERS.get(Path(path).suffix.lower())
+    if reader is None:
+        raise FormatError(
+            f"{path} should be an array, in a file that ends in {', '.join(READERS)}."
+        )
+    return reader(Path(path))

@@ -1,0 +1,227 @@
+"""Judges each layer's gradients, given the reference's inputs and the gradients of its tops."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..blob import Blob
+from ..device import Array, to_host
+from ..errors import CaffeError, FormatError
+from ..net.node import Node
+from .arrays import Stored
+from .comparison import SAFETY, Comparison, sensitivity
+from .dumps import Dump
+from .error_map import error_map
+from .graph import Graph, Write, is_random, run_wired, to_blob
+from .group import with_noise
+from .metrics import Metrics, measure
+from .progress import Progress
+from .recording import Kind
+from .result import LayerResult
+from .tolerances import Tolerances
+
+_DRAWS = 3
+
+
+class _Gradient(NamedTuple):
+    """What one layer's backward pass gives."""
+
+    is_parameter: bool
+    position: int
+
+    def of(self, node: Node, bottoms: list[Blob]) -> Array:
+        return to_host((node.layer.blobs if self.is_parameter else bottoms)[self.position].grad)
+
+
+def clear_parameter_gradients(node: Node) -> None:
+    for blob in node.layer.blobs:
+        blob.grad = 0
+
+
+class BackwardCheck:
+    def __init__(
+        self, graph: Graph, dump: Dump, inputs: Mapping[Write, Blob], tolerances: Tolerances
+    ) -> None:
+        if not dump.recording or not any(layer.ran_backward for layer in dump.recording.layers):
+            raise FormatError(
+                f"{dump.source} holds no gradients. Make a recording with the recorder's or the "
+                "dump command's --backward."
+            )
+        self._graph, self._recording = graph, dump.recording
+        self._inputs, self._tolerances = inputs, tolerances
+        self._positions = dump.recording.positions(graph.nodes)
+        self._accumulated: dict[tuple[int, _Gradient], Metrics] = {}
+        self._ours_instead: dict[Write, Array] = {}
+
+    def run(self, progress: Progress) -> list[LayerResult]:
+        """The rows in net order."""
+        order = list(self._gradients)[::-1]
+        self._run_whole_net(order, progress)
+        rows = [row for index in progress("Comparing gradients", order) for row in self._own(index)]
+        if not any(row.own for row in rows):
+            raise FormatError("The recording has no gradient that this net computes.")
+        return rows[::-1]
+
+    @cached_property
+    def _gradients(self) -> dict[int, list[_Gradient]]:
+        """For each layer that runs backward on both sides, what it gives."""
+        found = {}
+        for index, node in enumerate(self._graph.nodes):
+            position = self._positions.get(index)
+            if node.needs_backward and position is not None:
+                if self._recording.layers[position].ran_backward:
+                    sides = ((True, node.layer.param_propagate_down), (False, node.propagate_down))
+                    found[index] = [
+                        _Gradient(is_parameter, i)
+                        for is_parameter, flags in sides
+                        for i in reversed(range(len(flags)))
+                        if flags[i]
+                    ]
+        return found
+
+    def _read(self, kind: Kind, write: Write) -> Stored | None:
+        node = self._graph.nodes[write.node]
+        place = (self._positions[write.node], write.top) if write.node in self._positions else None
+        if node.type == "Input":
+            place = self._recording.first_write(node.top_names[write.top])
+        has_it = place is not None and self._recording.has(kind, *place)
+        return self._recording.read(kind, *place) if place and has_it else None
+
+    def _reference(self, index: int, gradient: _Gradient) -> Stored | None:
+        if gradient.is_parameter:
+            return self._read("param_diff", Write(index, gradient.position))
+        return self._read("top_diff", self._graph.sources[index][gradient.position])
+
+    def _run_whole_net(self, order: list[int], progress: Progress) -> None:
+        graph = self._graph
+        for write, blob in self._inputs.items():
+            graph.blob(write).load(blob.host_array())
+        graph.net._forward(0, len(graph.nodes) - 1)
+        reached: set[Blob] = set()
+        for index in progress("Running backward", order):
+            node = graph.nodes[index]
+            for write, top in zip(graph.writes(index), node.top, strict=True):
+                seed = None if top in reached else self._read("top_diff", write)
+                if seed and seed.array.size == top.count:
+                    top.grad = node.layer.xp.asarray(seed.array.reshape(top.shape))
+            reached.update(node.bottom)
+            clear_parameter_gradients(node)
+            node.backward()
+            for gradient in self._gradients[index]:
+                if stored := self._reference(index, gradient):
+                    ours = gradient.of(node, node.bottom)
+                    self._accumulated[index, gradient] = measure(ours, *stored)
+
+    def _own(self, index: int) -> Iterator[LayerResult]:
+        graph, gradients = self._graph, self._gradients[index]
+        node = graph.nodes[index]
+        doubt = "it depends on random numbers" if is_random(node) else None
+        try:
+            feed = self._feed(index)
+            ours = self._backward(index, *feed)
+            if not all(np.isfinite(array).all() for side in feed for array in side):
+                doubt = "the reference's input to it is not finite"
+        except CaffeError as error:
+            ours, doubt = {}, str(error)
+        for gradient in gradients:
+            row, stored = _blank_row(node, gradient), self._reference(index, gradient)
+            if stored is None or gradient not in ours:
+                row.notes = [doubt or "not in the reference"]
+            else:
+                found = self._judge(index, gradient, feed, ours[gradient], stored)
+                self._fill(row, index, gradient, found, ours[gradient], stored, doubt)
+            if node.type != "Split" or row.status == "failed":
+                yield row
+
+    def _feed(self, index: int) -> tuple[list[Array], list[Array]]:
+        """The reference's values of the bottoms, and its gradients of the tops."""
+        graph, sides = self._graph, []
+        wanted: tuple[tuple[Kind, list[Write]], ...] = (
+            ("top", graph.sources[index]),
+            ("top_diff", graph.writes(index)),
+        )
+        for kind, writes in wanted:
+            found = [self._read(kind, write) for write in writes]
+            if None in found:
+                raise FormatError("the reference lacks its inputs or its tops' gradients")
+            sides.append([stored.array for stored in found if stored])
+        return sides[0], sides[1]
+
+    def _backward(
+        self, index: int, values: list[Array], diffs: list[Array]
+    ) -> dict[_Gradient, Array]:
+        node = self._graph.nodes[index]
+        bottoms, tops = run_wired(node, [to_blob(array) for array in values])
+        for top, diff in zip(tops, diffs, strict=True):
+            if diff.size != top.count:
+                raise FormatError(f"the reference's gradient has the shape {diff.shape}")
+            top.grad = node.layer.xp.asarray(diff.reshape(top.shape))
+        clear_parameter_gradients(node)
+        with node.declaration:
+            node.layer.backward(tops, node.propagate_down, bottoms)
+        return {gradient: gradient.of(node, bottoms).copy() for gradient in self._gradients[index]}
+
+    def _judge(
+        self,
+        index: int,
+        gradient: _Gradient,
+        feed: tuple[list[Array], list[Array]],
+        ours: Array,
+        stored: Stored,
+    ) -> Comparison:
+        tolerances, (values, diffs) = self._tolerances, feed
+        tolerance = tolerances.overrides.get(index, tolerances.default)
+        found = Comparison(measure(ours, *stored), tolerance)
+        if found.passed:
+            return found
+        writes = self._graph.writes(index)
+        if any(write in self._ours_instead for write in writes):
+            repaired = [
+                self._ours_instead.get(w, diff) for w, diff in zip(writes, diffs, strict=True)
+            ]
+            metrics = measure(self._backward(index, values, repaired)[gradient], *stored)
+            note = "judged on caffe-py's input, as the reference's failed"
+            if (second := Comparison(metrics, tolerance, [note])).passed:
+                return second
+        if tolerance == tolerances.preset_tolerance and not found.metrics.problem:
+            # A sum that cancels, such as a bias's gradient before BatchNorm, is all rounding.
+            rng, node = np.random.default_rng(0), self._graph.nodes[index]
+            draws = (
+                [with_noise(d, tolerances.rounding, rng) for d in diffs] for _ in range(_DRAWS)
+            )
+            noisy = (self._backward(index, values, draw)[gradient] for draw in draws)
+            allowed = SAFETY * max(sensitivity(node, ours, each, tolerance) for each in noisy)
+            note = f"allowed {allowed:.1e}: it amplifies its input's rounding"
+            if (second := Comparison(found.metrics, allowed, [note])).passed:
+                return second
+        return found
+
+    def _fill(
+        self,
+        row: LayerResult,
+        index: int,
+        gradient: _Gradient,
+        found: Comparison,
+        ours: Array,
+        stored: Stored,
+        doubt: str | None,
+    ) -> None:
+        if not found.passed and not gradient.is_parameter and ours.size == stored.array.size:
+            self._ours_instead[self._graph.sources[index][gradient.position]] = ours
+        if doubt and not found.passed:
+            row.notes = [doubt]
+            return
+        row.status = "ok" if found.passed else "failed"
+        row.own, row.tolerance, row.notes = found.metrics, found.tolerance, found.notes
+        row.accumulated = self._accumulated.get((index, gradient))
+        if not found.passed:
+            row.group, row.error_map = [row.name], error_map(ours, stored.array)
+
+
+def _blank_row(node: Node, gradient: _Gradient) -> LayerResult:
+    is_parameter, i = gradient
+    name = f"parameter {i}" if is_parameter else f"bottom {i}"
+    blob = (node.layer.blobs if is_parameter else node.bottom)[i]
+    return LayerResult(node.name, node.type, name, blob.shape, "skipped")

@@ -1,0 +1,155 @@
+"""Which blob or layer each of a dump's names means."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+from .. import files
+from ..errors import FormatError, did_you_mean
+from .dumps import Dump, Entry, Key
+from .graph import Graph, Write
+from .recording import Recording
+
+NameMap: TypeAlias = files.StrPath | Mapping[str, str | None]
+"""From the dump's names to the net's. None leaves an entry out."""
+
+_REMEDY = 'Settle it with a mapping file (--map), such as {"name in the dump": "name in the net"}.'
+
+
+class Match(NamedTuple):
+    entry: Entry
+    candidates: list[Write]
+    """What it may hold, in net order: the named write, then those that overwrite it."""
+
+
+class _Target(NamedTuple):
+    key: Key
+    name: str
+    writes: tuple[Write, ...]
+    """A layer's tops, or a blob's first write."""
+
+
+def match_names(
+    dump: Dump, graph: Graph, name_map: NameMap | None
+) -> tuple[list[Match], list[str]]:
+    """The entries that name something in the net, and the labels of those that do not."""
+    if dump.recording:
+        return _match_recording(dump.recording, graph)
+    renamed = _read_map(name_map or {}, dump)
+    index = _Index(graph, dump)
+    matches, unmatched = [], []
+    claimed: dict[Write, list[tuple[Entry, _Target]]] = {}
+    for entry in dump.entries:
+        name = renamed.get(entry.label, renamed.get(entry.name, entry.name))
+        is_mapped = entry.label in renamed or entry.name in renamed
+        target = None if name is None else index.find(name, entry, is_mapped)
+        if target is None or entry.top >= len(target.writes):
+            unmatched.append(entry.label)
+            continue
+        write = target.writes[entry.top]
+        for other, other_target in claimed.setdefault(write, []):
+            if other_target == target:
+                raise FormatError(
+                    f'{dump.source}: both "{other.label}" and "{entry.label}" name the '
+                    f'{target.key} "{target.name}". {_REMEDY} A null leaves one out.'
+                )
+        claimed[write].append((entry, target))
+        chain = graph.chains[graph.blob(write)]
+        later = {*chain[chain.index(write) :], graph.final(write)}
+        matches.append(Match(entry, sorted(later)))
+    return matches, unmatched
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name).strip("_")
+
+
+class _Index:
+    def __init__(self, graph: Graph, dump: Dump) -> None:
+        self._dump = dump
+        self._names = {entry.name for entry in dump.entries}
+        self._by_folded: dict[str, list[_Target]] = {}
+        for target in _targets(graph):
+            self._by_folded.setdefault(_fold(target.name), []).append(target)
+        self._keyed_by = dump.keyed_by or self._likely_key()
+        self._replaced = "".join(
+            mark for mark in "/." if not any(mark in name for name in self._names)
+        )
+
+    def _likely_key(self) -> Key:
+        kinds = [{t.key for t in self._by_folded.get(_fold(name), ())} for name in self._names]
+        return "layer" if kinds.count({"layer"}) > kinds.count({"blob"}) else "blob"
+
+    def find(self, name: str, entry: Entry, is_mapped: bool) -> _Target | None:
+        similar = self._by_folded.get(_fold(name), [])
+        if is_mapped:
+            found = [target for target in similar if target.name == name]
+            if not found:
+                known = (t.name for targets in self._by_folded.values() for t in targets)
+                raise FormatError(
+                    f'The mapping gives "{name}" for "{entry.label}", but the net has no such '
+                    f"layer or blob.{did_you_mean(name, known)}"
+                )
+        else:
+            found = [target for target in similar if self._spells(name, target.name)] or similar
+        found = [target for target in found if target.key == self._keyed_by] or found
+        if len(found) > 1:
+            meanings = " or ".join(f'the {target.key} "{target.name}"' for target in found[:4])
+            namesakes = len({target.name for target in found}) == 1
+            remedy = f"{_REMEDY} Name a blob there, or give the layers names of their own."
+            raise FormatError(
+                f'{self._dump.source}: "{entry.label}" could be {meanings}. '
+                f"{remedy if namesakes else _REMEDY}"
+            )
+        return found[0] if found else None
+
+    def _spells(self, spelling: str, name: str) -> bool:
+        """Whether this dump would write `name` so, given the marks that it never uses."""
+        return spelling in (name, "".join("_" if c in self._replaced else c for c in name))
+
+
+def _targets(graph: Graph) -> Iterable[_Target]:
+    for index, node in enumerate(graph.nodes):
+        yield _Target("layer", node.name, tuple(graph.writes(index)))
+    for chain in graph.chains.values():
+        yield _Target("blob", graph.blob_name(chain[0]), (chain[0],))
+
+
+def _read_map(name_map: NameMap, dump: Dump) -> Mapping[str, str | None]:
+    if isinstance(name_map, Mapping):
+        pairs = name_map
+    else:
+        try:
+            pairs = json.loads(files.read_text(name_map))
+        except (ValueError, RecursionError) as error:
+            raise FormatError(f"{name_map} is not JSON: {error}. {_REMEDY}") from error
+    if not isinstance(pairs, Mapping) or not all(isinstance(v, str | None) for v in pairs.values()):
+        raise FormatError(f"{name_map} should be one JSON object of names. {_REMEDY}")
+    known = {name for entry in dump.entries for name in (entry.label, entry.name)}
+    for name in pairs:
+        if name not in known:
+            raise FormatError(
+                f'The mapping renames "{name}", which {dump.source} does not have. Its keys are '
+                f"the dump's names, and its values the net's.{did_you_mean(name, known)}"
+            )
+    return pairs
+
+
+def _match_recording(recording: Recording, graph: Graph) -> tuple[list[Match], list[str]]:
+    positions = recording.positions(graph.nodes)
+    matches, used = [], set()
+    for index, node in enumerate(graph.nodes):
+        for write, blob in zip(graph.writes(index), node.top_names, strict=True):
+            if node.type == "Input":  # the recorded net may have had a data layer in its place
+                place = recording.first_write(blob)
+            else:
+                place = (positions[index], write.top) if index in positions else None
+            if place and recording.has("top", *place):
+                label = recording.layers[place[0]].name
+                entry = Entry(label, label, partial(recording.read, "top", *place), write.top)
+                matches.append(Match(entry, [write]))
+                used.add(place[0])
+    layers = enumerate(recording.layers)
+    return matches, [layer.name for i, layer in layers if layer.tops and i not in used]

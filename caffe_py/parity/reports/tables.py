@@ -1,0 +1,76 @@
+"""The reports for programs and spreadsheets."""
+
+import csv
+import io
+import json
+import math
+from dataclasses import asdict, fields
+
+from ..metrics import Metrics
+from ..result import LayerResult, ParityResult
+from .wording import shape_of
+
+JSON_VERSION = 1
+
+_METRICS = [field.name for field in fields(Metrics)]
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def _measures(metrics: Metrics | None) -> dict[str, object] | None:
+    """JSON has no NaN or infinity, so they are null."""
+    if metrics is None:
+        return None
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in asdict(metrics).items()
+    }
+
+
+def _record(row: LayerResult) -> dict[str, object]:
+    plain = ("name", "type", "blob", "shape", "status", "entry", "tolerance", "group", "notes")
+    return {name: getattr(row, name) for name in plain} | {
+        "own": _measures(row.own),
+        "accumulated": _measures(row.accumulated),
+        "cause": row.cause and asdict(row.cause),
+    }
+
+
+def to_json(result: ParityResult) -> str:
+    report = {
+        "version": JSON_VERSION,
+        "passed": result.passed,
+        "diverged": result.diverged,
+        "model": result.model,
+        "reference": result.reference,
+        "details": result.details,
+        "findings": [asdict(finding) for finding in result.findings],
+        "in_place": result.in_place,
+        "not_compared": list(dict.fromkeys(row.name for row in result.not_compared)),
+        "unmatched": result.unmatched,
+        "layers": [_record(row) for row in result.layers],
+        "gradients": [_record(row) for row in result.gradients],
+    }
+    return json.dumps(report, indent=2, allow_nan=False) + "\n"
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value
+
+
+def to_csv(result: ParityResult) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    first, last = ["layer", "type", "pass", "blob", "shape", "status"], ["cause", "notes"]
+    writer.writerow([*first, *_METRICS, "accumulated_error", "tolerance", *last])
+    for direction, rows in (("forward", result.layers), ("backward", result.gradients)):
+        for row in rows:
+            cells = (
+                *(row.name, row.type, direction, row.blob, shape_of(row), row.status),
+                *(row.own and getattr(row.own, name) for name in _METRICS),
+                *(row.accumulated and row.accumulated.relative_error, row.tolerance),
+                *(row.cause and row.cause.description, "; ".join(row.notes)),
+            )
+            writer.writerow(map(_cell, cells))
+    return text.getvalue()

@@ -1,0 +1,130 @@
+"""What a parity check found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from ..device import Array, Shape
+from .metrics import Metrics
+
+Status: TypeAlias = Literal["ok", "failed", "input", "grouped", "skipped"]
+"""A grouped layer is not in the reference, and is checked with a later one that is."""
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(f'"{name}"' for name in names[:most]) + more
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something about the model's files, rather than about one comparison."""
+
+    kind: str
+    message: str
+    layers: list[str] = field(default_factory=list)
+    fails: bool = False
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A change to caffe-py's computation that reproduces the reference."""
+
+    kind: str
+    description: str
+    layer: str
+
+
+@dataclass(frozen=True)
+class ErrorMap:
+    """Where a failing layer's errors are, as fractions of the reference's peak."""
+
+    heat: Array
+    """The largest error at each place, over the other axes; NaN where a value is not finite."""
+    axes: str
+    counts: Array
+    edges: Array
+    """A histogram of log10(error); the outer bins hold all beyond them."""
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """Rows of image, label, score, xmin, ymin, xmax, ymax, and which have no counterpart."""
+
+    ours: Array
+    reference: Array
+    only_ours: Array
+    only_reference: Array
+
+
+@dataclass
+class LayerResult:
+    name: str
+    type: str
+    blob: str
+    """The top that was compared (the worst, if there are several), or the gradient's name."""
+    shape: Shape
+    status: Status
+    own: Metrics | None = None
+    """The error when it is fed the reference's inputs. This alone decides."""
+    accumulated: Metrics | None = None
+    """The error of a whole forward pass from the net's input."""
+    tolerance: float | None = None
+    entry: str | None = None
+    """Its name in the reference."""
+    group: list[str] = field(default_factory=list)
+    """If it failed, the layers that the reference cannot tell apart; it is the last of them."""
+    cause: Cause | None = None
+    notes: list[str] = field(default_factory=list)
+    error_map: ErrorMap | None = field(default=None, repr=False)
+    boxes: Boxes | None = field(default=None, repr=False)
+
+
+@dataclass
+class ParityResult:
+    """True in a condition if the check passed."""
+
+    model: str
+    reference: str
+    layers: list[LayerResult]
+    """One for each layer, in net order. A Split is listed only if it fails."""
+    gradients: list[LayerResult] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)
+    """The reference's entries that name nothing in the net."""
+    in_place: dict[str, str] = field(default_factory=dict)
+    """For each entry that in-place layers make ambiguous: "before", "after" or "between" them."""
+    details: dict[str, str] = field(default_factory=dict)
+    image: Array | None = field(default=None, repr=False)
+    """The first input, if it is a batch of images."""
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __getitem__(self, layer: str) -> LayerResult:
+        return {row.name: row for row in reversed(self.layers)}[layer]
+
+    def __str__(self) -> str:
+        from .reports.wording import summary
+
+        return summary(self)
+
+    @property
+    def passed(self) -> bool:
+        clean = not self.failures and not any(finding.fails for finding in self.findings)
+        return clean and any(row.status == "ok" for row in self.layers)
+
+    @property
+    def failures(self) -> list[LayerResult]:
+        return [row for row in (*self.layers, *self.gradients) if row.status == "failed"]
+
+    @property
+    def diverged(self) -> list[list[str]]:
+        """In net order, each smallest observable group of layers whose own error fails."""
+        order = {row.name: index for index, row in enumerate(self.layers)}
+        groups = dict.fromkeys(tuple(row.group) for row in self.failures)
+        return [list(group) for group in sorted(groups, key=lambda group: order.get(group[-1], 0))]
+
+    @property
+    def not_compared(self) -> list[LayerResult]:
+        return [row for row in (*self.layers, *self.gradients) if row.status == "skipped"]

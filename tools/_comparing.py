@@ -1,0 +1,41 @@
+"""What the parity and dump commands share."""
+
+import argparse
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from caffe_py import device
+from caffe_py.errors import FormatError
+from caffe_py.files import StrPath
+
+
+def add_running_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--input", action="append", default=[], metavar="[BLOB=]FILE", help="an input's values")
+    add("--phase", choices=("TEST", "TRAIN"), type=str.upper, help="the net's phase")
+    add("--gpu", type=int, nargs="?", const=0, metavar="N", help="run on this GPU")
+
+
+def chosen_device(args: argparse.Namespace) -> AbstractContextManager[None]:
+    return device.using(device.CPU if args.gpu is None else device.gpu(args.gpu))
+
+
+def chosen_phase(args: argparse.Namespace) -> int | None:
+    return None if args.phase is None else ("TRAIN", "TEST").index(args.phase)
+
+
+def split_name(text: str) -> tuple[str, str]:
+    """NAME=VALUE, or a bare value, whose name is empty."""
+    name, _, value = (
+        text.partition("=") if "=" in text and not Path(text).exists() else ("", "", text)
+    )
+    return name, value
+
+
+def refuse_overwriting(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None]) -> None:
+    taken = {Path(path).resolve() for path in inputs if path}
+    for output in filter(None, outputs):
+        if Path(output).resolve() in taken:
+            raise FormatError(f"Writing {output} would overwrite another file of this command.")
+        taken.add(Path(output).resolve())

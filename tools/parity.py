@@ -1,0 +1,123 @@
+"""caffe-py parity: check a model, layer by layer, against a reference."""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from caffe_py import demo, files
+from caffe_py.errors import FormatError
+
+from ._comparing import (
+    add_running_arguments,
+    chosen_device,
+    chosen_phase,
+    refuse_overwriting,
+    split_name,
+)
+
+MISMATCH = 1
+_REPORTS = ("html", "json", "csv")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 on parity, 1 on a mismatch, 2 on unusable input."
+    add = parser.add_argument
+    add("deploy", nargs="?", metavar="DEPLOY", help="the net's prototxt")
+    add("weights", nargs="?", metavar="WEIGHTS", help="its caffemodel")
+    add("--reference", metavar="PATH", help="a recording, an .npz, or a folder of arrays")
+    add("--demo", action="store_true", help="check the bundled SSD against Caffe's output for it")
+    add("--backward", action="store_true", help="also compare a recording's gradients")
+    add("--map", metavar="JSON", help="the net's name for each of the dump's that differs")
+    add_running_arguments(parser)
+    add(
+        "--input-shape",
+        type=_named_shape,
+        action="append",
+        default=[],
+        metavar="[BLOB=]N,C,H,W",
+        help="for a text or raw input of another size than the prototxt's",
+    )
+    add = parser.add_argument_group("tolerances", "As fractions of a layer's peak.").add_argument
+    add("--preset", choices=("float32", "float16", "int8"), default="float32", help="the port's")
+    add("--tolerance", type=float, metavar="T", help="instead of the preset's")
+    add(
+        "--layer-tolerance",
+        type=_named_number,
+        action="append",
+        default=[],
+        metavar="LAYER=T",
+        help="for a layer, a type, or a pattern such as 'conv4*'",
+    )
+    add = parser.add_argument_group("reports").add_argument
+    for report in _REPORTS:
+        add(f"--{report}", nargs="?", const="-", metavar="FILE", help="to a file, or - for stdout")
+    add("--quiet", "-q", action="store_true", help="leave out the table of layers")
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, dims = text.rpartition("=")
+    if not re.fullmatch(r"\d+([,x]\d+)*", dims):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a shape such as 1,3,300,300')
+    return name, tuple(map(int, re.split("[,x]", dims)))
+
+
+def _named_number(text: str) -> tuple[str, float]:
+    name, _, number = text.rpartition("=")
+    try:
+        return name, float(number if name else "")
+    except ValueError:
+        raise argparse.ArgumentTypeError(f'"{text}" is not like conv1=1e-3') from None
+
+
+def _files(args: argparse.Namespace) -> tuple[files.StrPath, files.StrPath | None, files.StrPath]:
+    if args.demo and args.deploy:
+        raise FormatError("--demo checks the bundled model. Leave it out to check your own.")
+    if args.demo:
+        return demo.DEPLOY, demo.WEIGHTS, args.reference or demo.REFERENCE
+    if not (args.deploy and args.reference):
+        raise FormatError(
+            "Give a model and a reference, as in `caffe-py parity deploy.prototxt "
+            "weights.caffemodel --reference blobs.npz`, or try --demo."
+        )
+    return args.deploy, args.weights, args.reference
+
+
+def _progress(title: str, steps: Sequence[int]) -> Iterable[int]:
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    return track(steps, title, console=console, transient=True) if console.is_terminal else steps
+
+
+def run(args: argparse.Namespace) -> int:
+    from rich.console import Console
+
+    from caffe_py.parity import check_parity, reports
+
+    sources, inputs = _files(args), dict(map(split_name, args.input))
+    targets = {report: path for report in _REPORTS if (path := getattr(args, report))}
+    refuse_overwriting(targets.values(), (*sources, args.map, *inputs.values()))
+    with chosen_device(args):
+        result = check_parity(
+            *sources,
+            preset=args.preset,
+            tolerance=args.tolerance,
+            layer_tolerances=dict(args.layer_tolerance),
+            name_map=args.map,
+            inputs=inputs,
+            input_shapes=dict(args.input_shape),
+            backward=args.backward,
+            phase=chosen_phase(args),
+            progress=_progress,
+        )
+    reports.print_report(result, Console(stderr="-" in targets.values()), rows=not args.quiet)
+    writers = {"html": reports.to_html, "json": reports.to_json, "csv": reports.to_csv}
+    for report, path in targets.items():
+        if path == "-":
+            sys.stdout.write(writers[report](result))
+        else:
+            files.write_text(Path(path), writers[report](result))
+    return 0 if result.passed else MISMATCH
