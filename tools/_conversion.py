@@ -84,7 +84,7 @@ def make_datum(
     """
     path = under(args.root, name)
     content = files.read_bytes(path)
-    original = decode_image(content, not args.gray, path)
+    original = upright = decode_image(content, not args.gray, path)
     if stated_size == original.shape[1::-1] != original.shape[:2]:
         unturned = decode_image(content, not args.gray, path, upright=False)
         original = unturned if unturned.shape[:2] == stated_size else original
@@ -93,7 +93,7 @@ def make_datum(
         return raw_datum(image), size
     suffix = Path(name).suffix
     kind = args.encode_type or suffix
-    if image is not original or _family(kind) != _family(suffix) or not _decodes_to(content, image):
+    if image is not upright or _family(kind) != _family(suffix) or not _decodes_to(content, image):
         content = encode_image(image, kind)
     height, width, channels = image.shape
     return Datum(channels=channels, height=height, width=width, data=content, encoded=True), size

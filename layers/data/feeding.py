@@ -54,7 +54,7 @@ class AnnotatedData(FedLayer):
     """Augmented images (N, C, H, W) and their boxes (1, 1, B, 8).
 
     A row is image, class, instance, xmin, ymin, xmax, ymax, difficult, and a batch without boxes
-    has one row of -1s. Records that have a label instead of boxes give labels (N,).
+    has one row of -1s. Records that have a label instead of boxes give (N, 1, 1, 1).
     """
 
     top_count = between(1, 2)

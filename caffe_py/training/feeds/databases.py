@@ -33,6 +33,7 @@ class DatumFeed(ImageFeed):
 
 class AnnotatedFeed(DatumFeed):
     annotated = True
+    label_axes = (1, 1, 1)
 
     def __init__(self, param: LayerParameter, seed: int) -> None:
         super().__init__(param, seed)

@@ -56,6 +56,8 @@ class ImageFeed(Feed):
     """Images that go through `transform_param`, with a label or boxes for each."""
 
     has_boxes = False
+    label_axes: ClassVar[Shape] = ()
+    """What follows the batch axis in the shape of the labels."""
 
     def __init__(self, param: LayerParameter, seed: int) -> None:
         super().__init__(param, seed)
@@ -93,7 +95,11 @@ class ImageFeed(Feed):
     def shapes(self) -> list[Shape]:
         sample, _ = self.sample(0)
         height, width, channels = sample.image.shape
-        labels = (1, 1, max(1, len(sample.boxes)), 8) if self.has_boxes else (self.batch_size,)
+        labels = (
+            (1, 1, max(1, len(sample.boxes)), 8)
+            if self.has_boxes
+            else (self.batch_size, *self.label_axes)
+        )
         return [(self.batch_size, channels, height, width), labels]
 
     def batch(self, positions: range) -> list[Array]:
@@ -113,7 +119,9 @@ class ImageFeed(Feed):
             sample.normalized(images[item])
             labels.append(label)
             boxes.append(sample.boxes)
-        return [images, _box_rows(boxes) if self.has_boxes else np.array(labels)]
+        if self.has_boxes:
+            return [images, _box_rows(boxes)]
+        return [images, np.reshape(labels, (-1, *self.label_axes))]
 
 
 def _box_rows(boxes: list[Array]) -> Array:

@@ -1,0 +1,3 @@
+<annotation>
+  <size><width>17</width><height>26</height></size>
+</annotation>
