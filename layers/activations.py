@@ -53,7 +53,8 @@ class Sigmoid(Elementwise):
         return sigmoid(x)
 
     def derivative(self, x: Array, y: Array) -> Array:
-        return np.multiply(y, 1 - y)
+        slope: Array = y * (1 - y)
+        return slope
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Function("sigmoid")
@@ -69,7 +70,8 @@ class TanH(Elementwise):
         return np.tanh(x)
 
     def derivative(self, x: Array, y: Array) -> Array:
-        return np.subtract(1, y * y)
+        slope: Array = 1 - y * y
+        return slope
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Function("tanh")

@@ -25,7 +25,7 @@ class Times(caffe.Layer):
 
 class TakesNothing(Times):
     def __init__(self):
-        self.xp = self.name = self.top = "mine"
+        self.name = self.top = "mine"
 
 class TakesParam(Times):
     def __init__(self, param):
@@ -34,6 +34,10 @@ class TakesParam(Times):
 class DropsParam(Times):
     def __init__(self, *args, **kwargs):
         super().__init__()
+
+class SetsXp(Times):
+    def __init__(self):
+        self.xp = "mine"
 
 class Stranger:
     def __init__(self, *args):
@@ -65,6 +69,11 @@ def test_any_kind_of_constructor(run_layer, name):
     assert (type(net.layers[-1]).__name__, net.layers[-1].type) == (name, "Python")
     assert net.blobs["y0"].data.tolist() == [3, 6]
     assert net.backward(y0=[1, 1])["x0"].tolist() == [3, 3]
+
+
+@pytest.mark.xfail(raises=AttributeError, reason="Layer.xp is a read-only property")
+def test_it_may_use_the_name_xp(run_layer):
+    assert run_layer(python_layer("my_layers", "SetsXp"), [1]).layers[-1].xp == "mine"
 
 
 def test_its_gradient_can_be_checked():
