@@ -34,6 +34,8 @@ class Layer:
     def blobs(self, values: Sequence[ArrayLike]) -> None:
         blobs = [blob for node in self.nodes for blob in node.layer.blobs]
         arrays = [np.asarray(array) for array in values]
+        if len(blobs) == 2 and len(arrays) == 1:  # to OpenCV, weights alone mean no bias
+            arrays.append(np.zeros(blobs[1].shape))
         if [array.size for array in arrays] != [blob.count for blob in blobs]:
             raise ShapeError(
                 f'Layer "{self.name}" has blobs of the shapes {[blob.shape for blob in blobs]}, '

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import device
 from ..blob import Blob
 from ..device import Array
-from ..errors import ModelError, WeightsError
+from ..errors import ModelError, UnsupportedError, WeightsError
 from ..files import StrPath
 from ..formats.prototxt import NetFile, read_net
 from ..formats.upgrade import upgrade_net
@@ -245,7 +245,9 @@ class Net(NetIndex):
     def save(self, path: StrPath, with_diffs: bool = False) -> None:
         save_caffemodel(path, self.name, self.nodes, with_diffs)
 
-    def save_hdf5(self, path: StrPath) -> None:
+    def save_hdf5(self, path: StrPath, with_diffs: bool = False) -> None:
+        if with_diffs:
+            raise UnsupportedError("Gradients cannot be saved as HDF5. Save a caffemodel instead.")
         save_hdf5(path, self.nodes)
 
     def accept_unfilled(self) -> None:

@@ -128,6 +128,8 @@ def draw_net(
 ) -> bytes:
     """The bytes of a picture in one of Graphviz's formats, or of dot text for raw, dot and gv."""
     graph = get_pydot_graph(caffe_net, rankdir, phase=phase, display_lrm=display_lrm)
+    if not ext:
+        raise FormatError("A drawing needs a format. End the file's name in .svg, .png or .dot.")
     if ext in _TEXT_FORMATS:
         return str(graph.to_string()).encode()
     try:

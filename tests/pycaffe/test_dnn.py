@@ -11,7 +11,8 @@ needs_opencv_4 = pytest.mark.skipif(
 SMALL = b"""
 input: "data" input_shape { dim: 1 dim: 2 dim: 1 dim: 1 }
 layer { name: "flip" type: "Power" bottom: "data" top: "data" power_param { scale: -1 } }
-layer { name: "a" type: "Scale" bottom: "data" top: "y" }
+layer { name: "a" type: "Scale" bottom: "data" top: "y"
+        scale_param { bias_term: true bias_filler { value: 9 } } }
 layer { name: "a" type: "ReLU" bottom: "y" top: "y" }
 layer { name: "side" type: "AbsVal" bottom: "data" top: "side" }
 layer { name: "end" type: "Silence" bottom: "y" }
