@@ -90,12 +90,12 @@ def _detect(
     room = min(per_class, most)
     blocks = (room + LANES - 1) // LANES
     heaps = np.empty((classes + 1, max((count + _GROUP - 1) // _GROUP, classes)), np.int64)
-    sizes, taken = np.empty(classes, np.int64), np.empty(classes, np.int64)
-    kept, kept_counts = (
-        np.empty((classes * blocks, 4, LANES), np.float32),
-        np.empty(classes, np.int64),
-    )
-    kept_scores, thresholds = np.empty((classes, room), np.float32), np.empty(classes, np.float32)
+    sizes = np.empty(classes, np.int64)
+    taken = np.empty(classes, np.int64)
+    thresholds = np.empty(classes, np.float32)
+    kept = np.empty((classes * blocks, 4, LANES), np.float32)
+    kept_scores = np.empty((classes, room), np.float32)
+    kept_counts = np.empty(classes, np.int64)
 
     for job in range(start, stop):
         image, part = job // parts, job % parts
@@ -134,10 +134,9 @@ def _detect(
             for i in range(kept_counts[label]):
                 rows[job, row, 0], rows[job, row, 1] = image, label
                 rows[job, row, 2] = kept_scores[label, i]
+                block, lane = label * blocks + i // LANES, i % LANES
                 for corner in range(4):
-                    rows[job, row, 3 + corner] = kept[
-                        label * blocks + i // LANES, corner, i % LANES
-                    ]
+                    rows[job, row, 3 + corner] = kept[block, corner, lane]
                 row += 1
         found[job] = row
 
@@ -154,9 +153,9 @@ def _gather(table: Array, floor: np.float32, heaps: Array, sizes: Array) -> None
     for member in range(_GROUP):
         run = flat[member * stride : (member + 1) * stride]
         for i in range(len(run)):
-            # Selecting from values that are already loaded keeps this loop in plain vectors.
+            # The + 0 and the max stop LLVM from using masked stores, which some CPUs do slowly.
             score, peak, best = run[i], peaks[i], members[i]
-            peaks[i] = score if score > peak else peak
+            peaks[i] = (score if score > peak else peak) + np.float32(0)
             members[i] = max(best, np.int32(member if score > peak else -1))
     for label in range(classes):
         size = 0
@@ -174,11 +173,12 @@ def _next_in_group(table: Array, label: int, prior: int, key: int, floor: np.flo
     """The best key below `key` in the group of `prior`."""
     count = len(table)
     groups = (count + _GROUP - 1) // _GROUP
-    best = NO_KEY
-    for other in range(prior % groups, count, groups):
+    best, other = NO_KEY, prior % groups
+    while other < count:
         score = table[np.uintp(other), np.uintp(label)]
         candidate = key_of(score, label * count + other)
         best = max(best, candidate if (score > floor) & (candidate < key) else NO_KEY)
+        other += groups
     return best
 
 
