@@ -55,12 +55,13 @@ def _computing_nodes(net: Net) -> list[Node]:
 
 
 def caffe_layers(net: Net) -> list[Layer]:
-    """Under the prototxt's names. A name that is used again gets "_1", "_2" and so on."""
+    """Under their names, but a convolution under its top's. A name used again gets "_1", "_2"..."""
     uses: Counter[str] = Counter()
     layers = []
     for node in _computing_nodes(net):
-        name = f"{node.name}_{uses[node.name]}" if uses[node.name] else node.name
-        uses[node.name] += 1
+        stem = node.top_names[0] if node.type == "Convolution" else node.name
+        name = f"{stem}_{uses[stem]}" if uses[stem] else stem
+        uses[stem] += 1
         layers.append(Layer(name, node.type, [node]))
     return layers
 

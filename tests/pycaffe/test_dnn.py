@@ -71,6 +71,12 @@ def test_a_layers_output_is_taken_before_in_place_layers():
     assert (before.ravel().tolist(), after.ravel().tolist()) == ([-2, 3], [0, 3])
 
 
+def test_a_convolution_is_named_after_its_top():
+    layer = b"""layer { name: "c" type: "Convolution" bottom: "side" top: "map"
+                        convolution_param { num_output: 1 kernel_size: 1 } }"""
+    assert dnn.readNetFromCaffe(SMALL + layer).getLayerNames()[-1] == "map"
+
+
 def test_misuse_is_named():
     net = dnn.readNetFromCaffe(SMALL)
     with pytest.raises(CaffeError, match="setInput"):
