@@ -38,6 +38,8 @@ def replacing(path: StrPath) -> Iterator[Path]:
     try:
         try:
             yield partial
+            with partial.open("r+b") as written:
+                os.fsync(written.fileno())  # or a power cut could leave an empty file
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

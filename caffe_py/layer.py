@@ -47,8 +47,17 @@ def at_least(count: int) -> Count:
 class BlobList(list[Blob]):
     """A layer's parameters."""
 
+    dtype: np.dtype[Any] = np.dtype(np.float32)
+
     def add_blob(self, *dims: int) -> None:
-        self.append(Blob(dims))
+        self.append(Blob(dims, self.dtype))
+
+
+class _ArrayModule:
+    """Unlike a property, it lets users' layers have an attribute of the same name."""
+
+    def __get__(self, layer: object, owner: type) -> Any:
+        return device.current().xp
 
 
 class Layer:
@@ -66,6 +75,9 @@ class Layer:
     learns_by_gradient: ClassVar[bool] = True
     """False for parameters that the layer updates itself, such as BatchNorm's statistics."""
 
+    xp = _ArrayModule()
+    """The array module of the current device: NumPy or CuPy."""
+
     def __init__(self, layer_param: LayerParameter | None = None) -> None:
         self.layer_param = LayerParameter() if layer_param is None else layer_param
         self.type = self.layer_param.type
@@ -78,11 +90,6 @@ class Layer:
 
     def __repr__(self) -> str:
         return f"<{self.type} layer {self.layer_param.name!r}>"
-
-    @property
-    def xp(self) -> Any:
-        """The array module of the current device: NumPy or CuPy."""
-        return device.current().xp
 
     def add_parameter(
         self, shape: Shape, filler: FillerParameter | None = None, default: float = 0

@@ -165,7 +165,7 @@ class ConvolutionDepthwise(Convolution):
 
 @register("Deconvolution", "CuDNNDeconvolution")
 class Deconvolution(Convolution):
-    """Convolution with forward and backward exchanged. Weights are (C, outputs / group, *kernel)."""
+    """Convolution, backward for forward. Weights are (C, outputs / group, *kernel)."""
 
     operator = ops.Deconvolution
 

@@ -108,7 +108,7 @@ def in_bands(product: Contraction, rows_per_task: int) -> Call:
 
 
 def contract(builder: Builder, product: Contraction) -> None:
-    """Add the product as a step, cut by rows or by columns so that the larger operand is shared out."""
+    """Add the product as a step. Tasks take blocks of rows, and parts of the columns."""
     weights, rows = product.weights, product.row_count
     panels = weights.groups * weights.per_group
     tasks = builder.tasks_for(cycles(rows, weights.depth, panels * weights.width))
@@ -134,7 +134,7 @@ def panel_width(columns: int) -> int:
 
 
 def pack_panels(filters: Array, scale: Array, groups: int) -> Array:
-    """Filters (outputs, channels, taps), each times its scale, as [group][panel][tap][channel][width]."""
+    """Scaled filters (outputs, channels, taps) as [group][panel][tap][channel][width]."""
     outputs, channels, taps = filters.shape
     width = panel_width(outputs // groups)
     shape = (groups, ceil_div(outputs // groups, width), taps, channels, width)

@@ -31,7 +31,7 @@ def convolve(
 ) -> View:
     """The output, of `shape`. Whatever the window reaches outside `x` counts as zero.
 
-    It is written to `home` if that suits the kernel. With `may_pool`, it may come back max-pooled 2x2.
+    It goes to `home` if that suits the kernel. With `may_pool`, it may come back max-pooled 2x2.
     """
     per_group = filters.outputs // filters.groups
     has_gaps = filters.groups > 1 and not filters.is_depthwise and per_group % filters.width != 0

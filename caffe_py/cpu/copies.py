@@ -58,7 +58,7 @@ def _copy_block(x: Pointer, y: Pointer, rows: int, columns: int, job: _Copy) -> 
 
 @inline
 def _corner(side: _Side, plane: int, row: int, column: int) -> Pointer:
-    return side.at + (side.planes[plane] + row * side.row_step + column * side.column_step)
+    return side.at + (int(side.planes[plane]) + row * side.row_step + column * side.column_step)
 
 
 @Kernel

@@ -1,4 +1,4 @@
-"""Deconvolution as a convolution with a filter for each phase of the stride, then a pixel shuffle."""
+"""Deconvolution: a convolution with a filter for each phase of the stride, then a shuffle."""
 
 import numpy as np
 

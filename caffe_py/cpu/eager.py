@@ -87,7 +87,7 @@ def _weight_gradient(
 ) -> tuple[Program, Shape]:
     """The same product with other roles: its rows are the weights, and it sums over the pixels.
 
-    The result is (groups, parts, weights of a filter, outputs), to be summed over parts of the batch.
+    The result, (groups, parts of the batch, weights of a filter, outputs), is summed over parts.
     """
     builder = Builder()
     x, y = row_major(x_shape, builder.external()), row_major(y_shape, builder.external())

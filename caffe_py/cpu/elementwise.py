@@ -226,7 +226,7 @@ class _Response(NamedTuple):
 
 @Kernel
 def _local_response(job: _Response, task: int, like: Vector) -> None:
-    """y = x·(k + alpha·s)^-¾. With a `squares_step`, s is given; else it is summed over channels."""
+    """y = x·(k + alpha·s)^-¾. With a `squares_step`, s is given; else it sums over channels."""
     rows, reach = job.rows, job.size // 2
     for row in _rows_of(rows, task):
         x, y = rows.x + row * rows.x_step, rows.y + row * rows.y_step

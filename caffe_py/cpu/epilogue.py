@@ -1,4 +1,4 @@
-"""What happens to a sum between its register and memory: a residual is added, then an activation."""
+"""What happens to a sum on its way from register to memory: a residual, then an activation."""
 
 import math
 from typing import NamedTuple

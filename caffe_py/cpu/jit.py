@@ -18,6 +18,12 @@ def jit(function: _F) -> _F:
     return compiled
 
 
+def jit_inline(function: _F) -> _F:
+    """As `jit`, for a part of a loop that has to merge with its caller to use vectors."""
+    compiled: _F = numba.njit(forceinline=True, **OPTIONS)(function)
+    return compiled
+
+
 def jit_sums(function: _F) -> _F:
     """As `jit`, but sums may be reordered and fused, which lets reductions use vectors."""
     compiled: _F = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, **OPTIONS)(function)

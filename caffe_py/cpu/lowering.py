@@ -62,7 +62,7 @@ def filters_key(step: Step) -> object:
 def lower(
     plan: Plan, inputs: Sequence[Value], constants: Mapping[Value, Array], filters: FilterCache
 ) -> Program:
-    """The program runs on an array for each of `inputs`, then one for each of the plan's results."""
+    """The program takes an array for each of `inputs`, then one for each of the plan's results."""
     lowering = _Lowering(plan, filters)
     builder, views = lowering.builder, lowering.views
     for value in inputs:
@@ -154,7 +154,7 @@ class _Lowering:
             filters,
             op.window,
             (n, filters.outputs, h, w),
-            residual=step.residual and self.views[step.residual],
+            residual=None if step.residual is None else self.views[step.residual],
             home=self._homes.get(final),
             may_pool=step.pool is not None and halves,
         )

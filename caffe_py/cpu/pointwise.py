@@ -60,9 +60,9 @@ def affine(builder: Builder, step: Step, x: View) -> View:
     op = step.op
     scale, shift = combined([op, *step.affines] if isinstance(op, ops.Affine) else [])
     activation = op if isinstance(op, ops.Activation) else step.activation
-    if len(x.shape) == 4 and x.shape[1] < 8 and x.strides[3] == 1 and x.shape[3] >= LANES:
-        if not _has_slopes(activation):
-            return _affine_by_plane(builder, x, scale, shift, activation)
+    is_picture = len(x.shape) == 4 and x.shape[1] < 8 and x.strides[3] == 1 and x.shape[3] >= LANES
+    if is_picture and not _has_slopes(activation):
+        return _affine_by_plane(builder, x, scale, shift, activation)
     rows, y = _rows(builder, x, _has_slopes(activation) or scale.ndim + shift.ndim > 0)
     tables = Coefficients(per_channel(scale, rows.size), per_channel(shift, rows.size), 1)
     elementwise.affine(builder, [(rows, tables)], epilogue_for(activation, rows.size))

@@ -1,7 +1,7 @@
 """Runs a table of steps on several threads, with one hand-off for the whole table.
 
 Each step's tasks are dealt out evenly, so that a thread meets the rows that it wrote in the step
-before. A thread that runs out takes from the others, so nobody waits for one that is late or absent.
+before. A thread that runs out takes from the others, so nobody waits for one that is late.
 """
 
 import ctypes
@@ -24,9 +24,10 @@ _LINE = 8
 _SPINS_BEFORE_YIELDING = 2000
 
 if sys.platform == "win32":
-    _YIELD = ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value
+    _yield = ctypes.windll.kernel32.SwitchToThread
 else:
-    _YIELD = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+    _yield = ctypes.CDLL(None).sched_yield
+_YIELD = ctypes.cast(_yield, ctypes.c_void_p).value or 0
 
 
 @primitive(lambda *_: types.int64)
@@ -92,4 +93,4 @@ def run_steps(steps: Array, calls: Array, jobs: Array) -> None:
     counters = np.zeros((len(steps) + 1, team + 1, _LINE), np.int64)
     if team > 1:
         threads.offer(functools.partial(_work, steps, calls, jobs, counters, -1, _YIELD), team - 1)
-    _work(steps, calls, jobs, counters, 0, _YIELD or 0)
+    _work(steps, calls, jobs, counters, 0, _YIELD)

@@ -1,8 +1,8 @@
 """Winograd convolution on 6x6 patches: F(4,3), and with the same transforms F(3,4) and F(2,5).
 
-A larger kernel is cut into blocks, whose shifted inputs act as further channels. A dilated one works
-on every `dilation`-th pixel. The interpolation points are 0, ±2/3, ±3/2 and infinity, which round
-several times less than the usual 0, ±1, ±2.
+A larger kernel is cut into blocks, whose shifted inputs act as further channels. A dilated one
+works on every `dilation`-th pixel. The interpolation points are 0, ±2/3, ±3/2 and infinity: they
+keep the transforms' coefficients, and so the rounding, small.
 """
 
 import functools
@@ -293,7 +293,7 @@ def convolve(
     after = _planes(tiling, columns, outputs, per_task, is_chained)
     image_step, _, row_step, pixel_step = x.strides
     spread = _transform_input(
-        _Input(tiling, before, x.at, image_step, row_step, pixel_step, *x.shape[2:], *pad)  # type: ignore[call-arg]
+        _Input(tiling, before, x.at, image_step, row_step, pixel_step, *x.shape[2:], *pad)
     )
     product = Contraction(
         x=before.at,

@@ -5,10 +5,9 @@
 
 import math
 
-import numba
 import numpy as np
 
-from ..cpu.jit import OPTIONS, jit
+from ..cpu.jit import jit, jit_inline
 from ..cpu.threads import parallel_for
 from ..device import Array, Shape
 from ..window import Window
@@ -45,6 +44,7 @@ def max_pool(x: Array, window: Window, y: Array, cells: Array) -> None:
     parallel_for(_max_pool, len(planes), *arguments, work=2 * y.size * math.prod(window.kernel))
 
 
+@jit_inline
 def _first_maximum(
     x: Array, plane: int, corner: int, width: int, rows: int, columns: int, best: float
 ) -> tuple[float, np.int32]:
@@ -57,9 +57,6 @@ def _first_maximum(
             winner = np.int32(cell) if wins else winner
             best = value if wins else best
     return best, winner
-
-
-_maximum = numba.njit(forceinline=True, **OPTIONS)(_first_maximum)
 
 
 @jit
@@ -87,19 +84,23 @@ def _max_pool(
             # Spelling out the usual windows lets the compiler unroll and vectorise them.
             if rows == 2 and kernel_w == 2 and stride_w == 2:
                 for j in range(whole):
-                    values[j], winners[j] = _maximum(x, p, corner + 2 * j, width, 2, 2, lowest)
+                    values[j], winners[j] = _first_maximum(
+                        x, p, corner + 2 * j, width, 2, 2, lowest
+                    )
             elif rows == 3 and kernel_w == 3 and stride_w == 2:
                 for j in range(whole):
-                    values[j], winners[j] = _maximum(x, p, corner + 2 * j, width, 3, 3, lowest)
+                    values[j], winners[j] = _first_maximum(
+                        x, p, corner + 2 * j, width, 3, 3, lowest
+                    )
             elif rows == 3 and kernel_w == 3 and stride_w == 1:
                 for j in range(whole):
-                    values[j], winners[j] = _maximum(x, p, corner + j, width, 3, 3, lowest)
+                    values[j], winners[j] = _first_maximum(x, p, corner + j, width, 3, 3, lowest)
             else:
                 done = 0
             for rest in range(outputs - done):
                 j = rest if rest < first_whole else rest + done
                 left, right = _span(j, kernel_w, stride_w, pad_w, width)
-                y[p, i, j], cells[p, i, j] = _maximum(
+                y[p, i, j], cells[p, i, j] = _first_maximum(
                     x, p, top * width + left, width, rows, right - left, lowest
                 )
 

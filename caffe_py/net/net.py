@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import device
 from ..blob import Blob
 from ..device import Array
-from ..errors import ModelError, UnsupportedError, WeightsError
+from ..errors import ModelError, WeightsError
 from ..files import StrPath
 from ..formats.prototxt import NetFile, read_net
 from ..formats.upgrade import upgrade_net
@@ -232,7 +232,7 @@ class Net(NetIndex):
 
     def copy_from(self, weights: StrPath) -> None:
         """Load a caffemodel or HDF5 file into the layers of the same names."""
-        load_weights(weights, self.audit)
+        load_weights(weights, self.learnable, self.audit)
         self._must_audit = True
 
     load_hdf5 = copy_from
@@ -246,9 +246,7 @@ class Net(NetIndex):
         save_caffemodel(path, self.name, self.nodes, with_diffs)
 
     def save_hdf5(self, path: StrPath, with_diffs: bool = False) -> None:
-        if with_diffs:
-            raise UnsupportedError("Gradients cannot be saved as HDF5. Save a caffemodel instead.")
-        save_hdf5(path, self.nodes)
+        save_hdf5(path, self.learnable, self.nodes, with_diffs)
 
     def accept_unfilled(self) -> None:
         """Let the net run although its weights file left some layers at their filler values."""

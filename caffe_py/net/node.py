@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from ..blob import Blob
-from ..errors import CaffeError
+from ..device import Shape
+from ..errors import CaffeError, ModelError
 from ..layer import Layer
 from ..proto.caffe_pb2 import LayerParameter
 
@@ -43,6 +44,7 @@ class Node:
 
     def __post_init__(self) -> None:
         self.name, self.type = self.declaration.param.name, self.declaration.param.type
+        self._forward_shapes: list[Shape] | None = None
         self._weighted_counts = {i: -1 for i, weight in enumerate(self.loss_weights) if weight}
 
     def reshape(self) -> None:
@@ -59,10 +61,13 @@ class Node:
         self.reshape()
         with self.declaration:
             self.layer.forward(self.bottom, self.top)
+        self._forward_shapes = [blob.shape for blob in self.bottom]
         losses = (self.top[i] for i in self._weighted_counts)
         return sum((float((top.array * top.grad).sum()) for top in losses), 0.0)
 
     def backward(self) -> None:
         if self.needs_backward:
             with self.declaration:
+                if self._forward_shapes != [blob.shape for blob in self.bottom] and self.bottom:
+                    raise ModelError("Run forward first, with the bottoms' present shapes.")
                 self.layer.backward(self.top, self.propagate_down, self.bottom)

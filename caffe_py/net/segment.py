@@ -146,7 +146,7 @@ class Segment:
         """Have the layers compute what depends on shapes alone."""
         plan = self._plan
         needed = {*plan.results, *(value for step in plan.steps for value in step.reads)}
-        constants = {}
+        constants: dict[Value, Array] = {}
         for step in plan.constant_steps:
             if step.index is not None:
                 self.nodes[step.index].forward()

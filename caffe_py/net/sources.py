@@ -11,7 +11,7 @@ from ..memory import Access, Memory
 
 
 class Sources:
-    """A copy is taken only when somebody may be about to write, so an untouched net pays nothing."""
+    """A copy is taken only when somebody may be about to write: an untouched net pays nothing."""
 
     def __init__(self, inputs: Iterable[Memory], weights: Iterable[Memory]) -> None:
         self._inputs, self._weights = set(inputs), set(weights)

@@ -14,6 +14,7 @@ from ..formats.caffemodel import LayerWeights, StoredBlob, read_weights, write_c
 from ..formats.hdf5 import write_hdf5_weights
 from ..proto.caffe_pb2 import NetParameter
 from .node import Node
+from .parameters import Parameter
 
 
 @dataclass
@@ -48,26 +49,33 @@ def _is_unfilled(blobs: Sequence[Blob]) -> bool:
     )
 
 
-def load_weights(path: StrPath, audit: WeightsAudit) -> None:
+def load_weights(path: StrPath, owned: list[Parameter], audit: WeightsAudit) -> None:
     """Fill the layers that the file names. If any does not fit, none is changed."""
-    stored_layers = read_weights(path)
-    by_name = _by_name(audit.nodes)
-    unused, matches = [], []
-    for stored in stored_layers:
-        if stored.name not in by_name:
-            unused += [stored.name] if stored.blobs else []
+    by_name, owners = _by_name(audit.nodes), {parameter.blob for parameter in owned}
+    unused = []
+    pairs: list[tuple[Blob, StoredBlob]] = []
+    for stored in read_weights(path):
+        if stored.blobs and stored.name not in by_name:
+            unused.append(stored.name)
         elif stored.blobs:
-            # Caffe loads all layers of one name into the first; each belongs to its own.
-            candidates = by_name[stored.name]
-            node = candidates.pop(0) if len(candidates) > 1 else candidates[0]
+            node = _next_of(by_name[stored.name])
+            blobs = [
+                blob
+                for index, blob in enumerate(node.layer.blobs)
+                if stored.indices is None or index in stored.indices or blob in owners
+            ]
             with node.declaration:
-                _check_fit(stored.blobs, node.layer.blobs, str(path))
-            matches.append((node, stored))
-    for node, stored in matches:
-        for blob, source in zip(node.layer.blobs, stored.blobs, strict=True):
-            blob.load(source.array)
+                _check_fit(stored.blobs, blobs, str(path))
+            pairs += zip(blobs, stored.blobs, strict=True)
+    for blob, source in pairs:
+        blob.load(source.array)
     audit.sources.append(str(path))
     audit.unused += unused
+
+
+def _next_of(namesakes: list[Node]) -> Node:
+    """Caffe pairs all layers of one name with the first of them; each belongs to its own."""
+    return namesakes.pop(0) if len(namesakes) > 1 else namesakes[0]
 
 
 def _by_name(nodes: list[Node]) -> dict[str, list[Node]]:
@@ -98,11 +106,11 @@ def share_weights(nodes: list[Node], others: list[Node]) -> None:
     by_name = _by_name(others)
     for node in nodes:
         if node.layer.blobs and (candidates := by_name.get(node.name)):
-            theirs = (candidates.pop(0) if len(candidates) > 1 else candidates[0]).layer.blobs
+            theirs = _next_of(candidates).layer.blobs
             needed, found = ([blob.shape for blob in side] for side in (node.layer.blobs, theirs))
             if needed != found:
                 raise WeightsError(
-                    f"{node.declaration}: It has the shapes {needed}, but the other net has {found}."
+                    f"{node.declaration}: It has the shapes {needed}, but the other net {found}."
                 )
             for blob, source in zip(node.layer.blobs, theirs, strict=True):
                 blob.share_data(source)
@@ -117,13 +125,15 @@ def save_caffemodel(path: StrPath, name: str, nodes: list[Node], with_diffs: boo
     write_caffemodel(path, param, values, diffs)
 
 
-def save_hdf5(path: StrPath, nodes: list[Node]) -> None:
-    layers = [
-        LayerWeights(
-            node.name,
-            node.type,
-            [StoredBlob(blob.host_array(), False) for blob in node.layer.blobs],
-        )
+def save_hdf5(path: StrPath, owned: list[Parameter], nodes: list[Node], with_diffs: bool) -> None:
+    """As Caffe does it: a shared blob's values once, but its gradient under each layer."""
+    values = {node: LayerWeights(node.name, node.type, [], []) for node in nodes}
+    for parameter in owned:
+        layer = values[parameter.owner]
+        layer.blobs.append(StoredBlob(parameter.blob.host_array()))
+        layer.indices = [*(layer.indices or ()), parameter.index]
+    diffs = (
+        LayerWeights(node.name, node.type, [StoredBlob(blob.diff) for blob in node.layer.blobs])
         for node in nodes
-    ]
-    write_hdf5_weights(path, layers)
+    )
+    write_hdf5_weights(path, list(values.values()), list(diffs) if with_diffs else None)

@@ -44,7 +44,7 @@ def check_size(nodes: list[Node]) -> None:
 def _connect(declaration: Declaration, blobs: dict[str, Blob], dtype: np.dtype[Any]) -> Node:
     param = declaration.param
     layer = create_layer(param)
-    layer.dtype = dtype
+    layer.dtype = layer.blobs.dtype = dtype
     bottom = [blobs[name] for name in param.bottom]
     top = [blobs.setdefault(name, Blob(dtype=dtype)) for name in param.top]
     top_names = list(param.top)

@@ -58,7 +58,7 @@ class Step:
 
 
 class Graph:
-    """Follows storage, not names: as in Caffe, writing to a blob changes those that share with it."""
+    """Follows storage, not names: as in Caffe, writing to a blob changes those that share it."""
 
     def __init__(self, descriptions: Iterable[Description]) -> None:
         self.steps: list[Step] = []

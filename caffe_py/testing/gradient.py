@@ -45,9 +45,7 @@ def check_gradient(
     def build() -> tuple[Net, list[Blob]]:
         set_random_seed(seed)
         net = Net(definition, phase, dtype=np.float64)
-        params = net.layers[-1].blobs  # those that a layer makes for itself may be float32
-        params[:] = [p if p.dtype == np.float64 else Blob(p.shape, np.float64) for p in params]
-        return net, [*net.nodes[-1].bottom, *params]
+        return net, [*net.nodes[-1].bottom, *net.layers[-1].blobs]
 
     def run(values: list[Array]) -> tuple[Net, list[Blob]]:
         net, blobs = build()

@@ -141,7 +141,8 @@ def check_random_net(seed):
         for blob, other in zip(layer.blobs, twin.blobs, strict=True):
             values = random.rng.uniform(0.5, 1.5, blob.shape)
             if blob.ndim > 1:
-                values = 6 * (values - 1) / np.sqrt(blob.count / blob.shape[0])
+                # Unit gain: a Clip of values in the hundreds would show float32's own rounding.
+                values = (values - 1) * np.sqrt(12 * blob.shape[0] / blob.count)
             blob.data[...] = values
             other.data[...] = blob.data
     (name,) = fast.inputs

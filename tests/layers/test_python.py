@@ -71,7 +71,6 @@ def test_any_kind_of_constructor(run_layer, name):
     assert net.backward(y0=[1, 1])["x0"].tolist() == [3, 3]
 
 
-@pytest.mark.xfail(raises=AttributeError, reason="Layer.xp is a read-only property")
 def test_it_may_use_the_name_xp(run_layer):
     assert run_layer(python_layer("my_layers", "SetsXp"), [1]).layers[-1].xp == "mine"
 

@@ -10,8 +10,8 @@ INPUT = 'layer { name: "x" type: "Input" top: "x" input_param { shape { dim: 2 d
 
 
 def dense(name, bottom="x", options="", filler="", outputs=200):
-    return f"""layer {{ name: "{name}" type: "InnerProduct" bottom: "{bottom}" top: "{name}" {options}
-        inner_product_param {{ num_output: {outputs} weight_filler {{ {filler} }} }} }}\n"""
+    return f"""layer {{ name: "{name}" type: "InnerProduct" bottom: "{bottom}" top: "{name}"
+        {options} inner_product_param {{ num_output: {outputs} weight_filler {{ {filler} }} }} }}\n"""
 
 
 @pytest.mark.parametrize(
@@ -136,3 +136,17 @@ def test_weights_that_do_not_fit_change_nothing(make_net, weights):
     with pytest.raises(WeightsError, match=r"second_old.*\(7, 200\).*\(200, 200\)"):
         net.copy_from(weights)
     assert not net.params["first"][0].data.any()
+
+
+def test_shared_weights_go_through_hdf5_once(make_net, tmp_path):
+    text = INPUT + "".join(dense(name, options='param { name: "w" }') for name in "ab")
+    source = make_net(text)
+    source.params["b"][0].data[...], source.params["b"][1].data[...] = 2, 3
+    source.save_hdf5(tmp_path / "w.h5", with_diffs=True)
+    net = make_net(text, weights=tmp_path / "w.h5")
+    assert [blob.data.max() for name in "ab" for blob in net.params[name]] == [2, 0, 2, 3]
+
+
+def test_backward_needs_a_forward_first(make_net):
+    with pytest.raises(ModelError, match="Run forward first"):
+        make_net("force_backward: true\n" + INPUT + dense("y")).backward()

@@ -12,13 +12,16 @@ from caffe_py.formats.prototxt import parse_net
 
 NET = """
 force_backward: true
-layer { name: "data" type: "Input" top: "data" input_param { shape { dim: 1 dim: 8 dim: 40 dim: 36 } } }
+layer { name: "data" type: "Input" top: "data"
+        input_param { shape { dim: 1 dim: 8 dim: 40 dim: 36 } } }
 layer { name: "a" type: "Convolution" bottom: "data" top: "a"
         convolution_param { num_output: 32 kernel_size: 3 pad: 1 weight_filler { type: "msra" } } }
 layer { name: "scale" type: "Scale" bottom: "a" top: "a"
-        scale_param { bias_term: true filler { type: "gaussian" } bias_filler { type: "gaussian" } } }
+        scale_param { bias_term: true filler { type: "gaussian" }
+                      bias_filler { type: "gaussian" } } }
 layer { name: "relu" type: "ReLU" bottom: "a" top: "a" }
-layer { name: "pool" type: "Pooling" bottom: "a" top: "pool" pooling_param { kernel_size: 2 stride: 2 } }
+layer { name: "pool" type: "Pooling" bottom: "a" top: "pool"
+        pooling_param { kernel_size: 2 stride: 2 } }
 layer { name: "b" type: "Convolution" bottom: "pool" top: "b"
         convolution_param { num_output: 32 kernel_size: 3 pad: 1 weight_filler { type: "msra" } } }
 layer { name: "sum" type: "Eltwise" bottom: "pool" bottom: "b" top: "sum" }
@@ -168,7 +171,8 @@ def test_backward_follows_forward(nets):
 
 def test_writing_to_a_flattened_blob_changes_its_source(make_net):
     net = make_net("""
-        layer { name: "x" type: "Input" top: "x" input_param { shape { dim: 1 dim: 2 dim: 1 dim: 2 } } }
+        layer { name: "x" type: "Input" top: "x"
+                input_param { shape { dim: 1 dim: 2 dim: 1 dim: 2 } } }
         layer { name: "y" type: "Power" bottom: "x" top: "y" power_param { scale: 2 } }
         layer { name: "flat" type: "Flatten" bottom: "y" top: "flat" }
         layer { name: "relu" type: "ReLU" bottom: "flat" top: "flat" }
@@ -239,7 +243,8 @@ def test_idle_threads_use_no_cpu():
 def test_arithmetic_is_float32(make_net):
     """bfloat16, float16 and TF32 all round 1 + 2**-20 to 1."""
     net = make_net("""
-        layer { name: "x" type: "Input" top: "x" input_param { shape { dim: 1 dim: 64 dim: 9 dim: 9 } } }
+        layer { name: "x" type: "Input" top: "x"
+                input_param { shape { dim: 1 dim: 64 dim: 9 dim: 9 } } }
         layer { name: "y" type: "Convolution" bottom: "x" top: "y"
                 convolution_param { num_output: 64 kernel_size: 1 } }""")
     net.params["y"][0].data[:, :, 0, 0] = np.eye(64) * (1 + 2**-20)
