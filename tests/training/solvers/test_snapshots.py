@@ -99,3 +99,15 @@ def test_a_run_killed_during_a_snapshot_resumes_from_the_last_whole_one(project,
     assert "status from run_iter_3.solverstate" in capsys.readouterr().err
     resumed = get_solver(project.solver('weights: "run_iter_10.caffemodel"'))
     np.testing.assert_array_equal(project.weights(resumed.net), project.weights(unbroken.net))
+
+
+def test_regions_image_count_survives_a_resume(project):
+    Path("net.prototxt").write_text("""
+        layer { name: "in" type: "Input" top: "x" top: "truth" input_param {
+                shape { dim: [3, 6, 2, 2] } shape { dim: [3, 5] } } }
+        layer { name: "region" type: "Region" bottom: "x" bottom: "truth" top: "loss"
+                region_param { classes: 1 anchors: [1, 1] seen: 100 } }""")
+    get_solver(project.solver("iter_size: 2")).solve()
+    solver = get_solver("solver.prototxt")
+    solver.restore("run_iter_10.solverstate")
+    assert solver.net.layer_dict["region"].seen == 100 + 10 * 2 * 3

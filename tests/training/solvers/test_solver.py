@@ -212,3 +212,22 @@ def test_nan_weights_and_nan_data_are_told_apart(project):
     Path("list.txt").write_text("nan.h5")
     with pytest.raises(DivergenceError, match=r'layer "data".*"x".*Check the data'):
         get_solver(project.solver()).step(1)
+
+
+def test_detections_are_scored_as_map(project, caplog):
+    Path("test.prototxt").write_text("""
+        layer { name: "in" type: "Input" top: "found" top: "truth" input_param {
+                shape { dim: [1, 1, 2, 7] } shape { dim: [1, 1, 2, 8] } } }
+        layer { name: "eval" type: "DetectionEvaluate" bottom: "found" bottom: "truth" top: "eval"
+                detection_evaluate_param { num_classes: 3 } }""")
+    changes = 'test_net: "test.prototxt" test_iter: 1 test_interval: 1 show_per_class_result: true'
+    solver = get_solver(project.solver(changes))
+    left, right, blobs = [0, 0, 0.4, 0.4], [0.6, 0.6, 1, 1], solver.test_nets[0].blobs
+    blobs["truth"].data[...] = [[0, 1, 0, *left, 0], [0, 2, 0, *right, 0]]
+    blobs["found"].data[...] = [[0, 1, 0.9, *right], [0, 1, 0.8, *left]]
+    assert solver.test() == [{"eval": 0.25}]
+    assert caplog.messages[-3:] == [
+        "class1: 0.5",
+        "class2: 0",
+        "    Test net output #0: eval = 0.25",
+    ]
