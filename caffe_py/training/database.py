@@ -136,6 +136,7 @@ def _remove_own(folder: Path, owner: int) -> None:
 _READERS = {"data.mdb": _Lmdb, "CURRENT": _LevelDb}
 _shared: weakref.WeakValueDictionary[tuple[int, ...], Database] = weakref.WeakValueDictionary()
 """The lmdb package opens a database only once in a process."""
+_opening = threading.Lock()
 
 
 def open_database(path: StrPath) -> Database:
@@ -149,9 +150,10 @@ def open_database(path: StrPath) -> Database:
         except (OSError, ValueError) as error:
             raise FormatError(f"Cannot read the database {path}: {error}.") from error
         identity = stat.st_dev, stat.st_ino, stat.st_mtime_ns
-        database = _shared.get(identity)
-        if database is None:
-            database = _shared[identity] = reader(folder)
+        with _opening:
+            database = _shared.get(identity)
+            if database is None:
+                database = _shared[identity] = reader(folder)
         return database
     if not folder.exists():
         where = "" if folder.is_absolute() else f" in {Path.cwd()}"
