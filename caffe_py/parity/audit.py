@@ -9,6 +9,8 @@ from ..net import Net
 from ..net.node import Node
 from .result import Finding, listed
 
+_MOST_HINTS = 100  # each is a search through all unused names
+
 
 def load_audited(net: Net, weights: StrPath) -> list[Finding]:
     """Load the weights, and list what is wrong with them. The net will run whatever is."""
@@ -23,7 +25,7 @@ def load_audited(net: Net, weights: StrPath) -> list[Finding]:
     explained = {name for finding in findings for name in finding.layers}
     for node in unfilled:
         if node.name not in explained:
-            match = nearest(node.name, unused)
+            match = nearest(node.name, unused) if len(findings) < _MOST_HINTS else None
             hint = f' The nearest unused name in it is "{match}".' if match else ""
             message = f'The weights file does not fill layer "{node.name}" ({node.type}).{hint}'
             findings.append(Finding("unfilled", message, [node.name], fails=True))

@@ -15,14 +15,16 @@ from .comparison import SAFETY, Comparison, sensitivity
 from .dumps import Dump
 from .error_map import error_map
 from .graph import Graph, Write, is_random, run_wired, to_blob
-from .group import with_noise
+from .group import uniform
 from .metrics import Metrics, measure
 from .progress import Progress
 from .recording import Kind
-from .result import LayerResult
+from .result import AMPLIFIES, NOT_FINITE, ON_OUR_INPUT, RANDOM, LayerResult
 from .tolerances import Tolerances
 
 _DRAWS = 3
+_SUM_ROUNDING = 4
+"""A gradient sums over a whole batch, and so rounds this much more than a convolution."""
 
 
 class _Gradient(NamedTuple):
@@ -58,7 +60,8 @@ class BackwardCheck:
     def run(self, progress: Progress) -> list[LayerResult]:
         """The rows in net order."""
         order = list(self._gradients)[::-1]
-        self._run_whole_net(order, progress)
+        if not any(map(is_random, self._graph.nodes)):
+            self._run_whole_net(order, progress)
         rows = [row for index in progress("Comparing gradients", order) for row in self._own(index)]
         if not any(row.own for row in rows):
             raise FormatError("The recording has no gradient that this net computes.")
@@ -69,17 +72,25 @@ class BackwardCheck:
         """For each layer that runs backward on both sides, what it gives."""
         found = {}
         for index, node in enumerate(self._graph.nodes):
-            position = self._positions.get(index)
-            if node.needs_backward and position is not None:
-                if self._recording.layers[position].ran_backward:
-                    sides = ((True, node.layer.param_propagate_down), (False, node.propagate_down))
-                    found[index] = [
-                        _Gradient(is_parameter, i)
-                        for is_parameter, flags in sides
-                        for i in reversed(range(len(flags)))
-                        if flags[i]
-                    ]
+            if node.needs_backward and self._ran_backward(index):
+                parameters = enumerate(node.layer.param_propagate_down)
+                bottoms = enumerate(
+                    zip(node.propagate_down, self._graph.sources[index], strict=True)
+                )
+                found[index] = [
+                    *(
+                        _Gradient(False, i)
+                        for i, (flag, w) in bottoms
+                        if flag and self._ran_backward(w.node)
+                    ),
+                    *(_Gradient(True, i) for i, flag in parameters if flag),
+                ][::-1]
         return found
+
+    def _ran_backward(self, index: int) -> bool:
+        if index not in self._positions:
+            return self._graph.nodes[index].type == "Input"
+        return self._recording.layers[self._positions[index]].ran_backward
 
     def _read(self, kind: Kind, write: Write) -> Stored | None:
         node = self._graph.nodes[write.node]
@@ -117,17 +128,17 @@ class BackwardCheck:
     def _own(self, index: int) -> Iterator[LayerResult]:
         graph, gradients = self._graph, self._gradients[index]
         node = graph.nodes[index]
-        doubt = "it depends on random numbers" if is_random(node) else None
+        doubt = RANDOM if is_random(node) else None
         try:
             feed = self._feed(index)
             ours = self._backward(index, *feed)
             if not all(np.isfinite(array).all() for side in feed for array in side):
-                doubt = "the reference's input to it is not finite"
+                doubt = NOT_FINITE
         except CaffeError as error:
             ours, doubt = {}, str(error)
         for gradient in gradients:
             row, stored = _blank_row(node, gradient), self._reference(index, gradient)
-            if stored is None or gradient not in ours:
+            if stored is None or gradient not in ours or doubt == RANDOM:
                 row.notes = [doubt or "not in the reference"]
             else:
                 found = self._judge(index, gradient, feed, ours[gradient], stored)
@@ -182,19 +193,18 @@ class BackwardCheck:
                 self._ours_instead.get(w, diff) for w, diff in zip(writes, diffs, strict=True)
             ]
             metrics = measure(self._backward(index, values, repaired)[gradient], *stored)
-            note = "judged on caffe-py's input, as the reference's failed"
-            if (second := Comparison(metrics, tolerance, [note])).passed:
+            if (second := Comparison(metrics, tolerance, [ON_OUR_INPUT])).passed:
                 return second
-        if tolerance == tolerances.preset_tolerance and not found.metrics.problem:
+        if not found.metrics.problem:
             # A sum that cancels, such as a bias's gradient before BatchNorm, is all rounding.
             rng, node = np.random.default_rng(0), self._graph.nodes[index]
+            reach = _SUM_ROUNDING * tolerances.preset.rounding_at(tolerance).rounding
             draws = (
-                [with_noise(d, tolerances.rounding, rng) for d in diffs] for _ in range(_DRAWS)
+                [d * (1 + reach * uniform(d.shape, rng)) for d in diffs] for _ in range(_DRAWS)
             )
             noisy = (self._backward(index, values, draw)[gradient] for draw in draws)
             allowed = SAFETY * max(sensitivity(node, ours, each, tolerance) for each in noisy)
-            note = f"allowed {allowed:.1e}: it amplifies its input's rounding"
-            if (second := Comparison(found.metrics, allowed, [note])).passed:
+            if (second := Comparison(found.metrics, allowed, [AMPLIFIES])).passed:
                 return second
         return found
 

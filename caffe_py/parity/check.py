@@ -137,18 +137,17 @@ def _drift(rows: list[LayerResult]) -> list[Finding]:
     """What the real forward pass shows that no single layer does."""
     if any(row.status == "failed" for row in rows):
         return []
-    for row in rows:
-        if (whole := row.accumulated) and row.tolerance is not None:
-            if whole.worst_index is not None and np.isnan(whole.ours):
-                message = f'The whole forward pass gives NaN at "{row.name}".'
-                return [Finding("not_finite", message, [row.name], fails=True)]
-    for row in rows:
-        if (whole := row.accumulated) and row.tolerance and row.boxes is None:
-            if whole.needed_tolerance > _DRIFT * row.tolerance:
-                message = (
-                    f'No layer is wrong by itself, but the whole pass drifts from "{row.name}" on.'
-                )
-                return [Finding("drift", message, [row.name])]
+    measured = [(row, row.accumulated) for row in rows if row.accumulated]
+    for row, whole in measured:
+        if whole.worst_index is not None and np.isnan(whole.ours):
+            message = f'The whole forward pass gives NaN at "{row.name}".'
+            return [Finding("not_finite", message, [row.name], fails=True)]
+    for row, whole in measured:
+        if row.tolerance and not row.boxes and whole.needed_tolerance > _DRIFT * row.tolerance:
+            message = (
+                f'No layer is wrong by itself, but the whole pass drifts from "{row.name}" on.'
+            )
+            return [Finding("drift", message, [row.name])]
     return []
 
 

@@ -1,4 +1,4 @@
-"""Compares DetectionOutput's rows as sets, allowing for boxes that rounding moves across a limit."""
+"""Compares detections as sets, allowing for boxes that rounding moves across a limit."""
 
 import math
 from collections import Counter
@@ -30,7 +30,7 @@ def real_rows(array: Array) -> Array:
 
 
 def _distances(row: Array, others: Array) -> Array:
-    """The largest difference in score or corners. A box beyond the image is measured by its size."""
+    """The largest difference in score or corners. Corners beyond 1 are compared relatively."""
     corners = np.abs(others[:, 3:] - row[3:]).max(1) / max(1.0, np.abs(row[3:]).max())
     return np.asarray(np.maximum(np.abs(others[:, 2] - row[2]), corners))
 

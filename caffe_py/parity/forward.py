@@ -19,12 +19,10 @@ from .graph import Graph, Write, is_random, run, to_blob
 from .group import Group
 from .placement import Placement, as_shape
 from .progress import Progress
-from .result import LayerResult, Status
+from .result import AMPLIFIES, NOT_FINITE, ON_OUR_INPUT, RANDOM, LayerResult, Status
 from .tolerances import Tolerances
 
 _NOT_IN_REFERENCE = "not in the reference, nor is any layer after it"
-_RANDOM = "it depends on random numbers"
-_NOT_FINITE = "the reference's input to it is not finite"
 _OTHER_SHAPE = "the reference's input to it has another shape"
 _LOST_INPUT = "the reference holds the net's input only after its in-place layers"
 _FEW_VALUES = 64
@@ -66,7 +64,7 @@ class ForwardCheck:
             if placement.get(entry, write) != write and graph.final(write) != write:
                 self._doubts[write] = _LOST_INPUT
             self.observed.setdefault(write, [entry])
-        self._has_real_pass = not self._doubts
+        self._has_real_pass, self._has_met_nan = not self._doubts, False
         self._shapes: dict[Write, Shape] = {}
         self._fed: dict[Write, tuple[Entry, Precision]] = {}
         self._ours_instead: dict[Write, Blob] = {}
@@ -88,6 +86,7 @@ class ForwardCheck:
             row = LayerResult(node.name, node.type, "".join(node.top_names[:1]), first, "grouped")
             if index not in checked:
                 row.status, row.notes = "skipped", [_NOT_IN_REFERENCE]
+            self._has_real_pass &= not is_random(node)
             if index in needed:
                 self._step(index, row, values, real_tops)
             if node.top and (node.type != "Split" or row.status == "failed"):
@@ -139,7 +138,7 @@ class ForwardCheck:
         doubts += [
             _OTHER_SHAPE for w in graph.sources[index] if self._doubts.get(w) == _OTHER_SHAPE
         ]
-        doubts += [_RANDOM] * is_random(graph.nodes[index])
+        doubts += [RANDOM] * is_random(graph.nodes[index])
         overrides = [self._overrides.get(w) for w in graph.value_sources(index)]
         overrides.append(self._tolerances.overrides.get(index))
         stated = [value for value in overrides if value is not None]
@@ -158,20 +157,20 @@ class ForwardCheck:
         verdict = _Verdict(compare(node, bottoms, ours, stored, tolerance), entry, stored, ours)
         if verdict.comparison.passed:
             return verdict
-        groups = [] if doubt in (_RANDOM, _LOST_INPUT) else self.groups(write, stored)
+        groups = [] if doubt in (RANDOM, _LOST_INPUT) else self.groups(write, stored)
         for attempt, group in enumerate(groups):
             with suppress(CaffeError):
                 second = self._second_look(group, stored, tolerance)
                 if second.passed:
-                    second.notes += [
-                        "judged on caffe-py's input, as the reference's failed"
-                    ] * attempt
+                    second.notes += [ON_OUR_INPUT] * attempt
                     return _Verdict(second, entry, stored, group.output)
                 errors = (c.metrics.needed_tolerance for c in (verdict.comparison, second))
                 if attempt and 2 * next(errors) >= next(errors):
                     verdict.ours = group.output
         verdict.status = "failed"
-        has_new_nan = doubt != _NOT_FINITE and np.isnan(stored.array).any()
+        if self._has_met_nan and not np.isfinite(ours).all():
+            doubt = NOT_FINITE  # max pooling turns NaN into huge numbers, which overflow later
+        has_new_nan = doubt != NOT_FINITE and np.isnan(stored.array).any()
         if doubt and not has_new_nan:
             verdict.status, verdict.comparison.notes = "skipped", [doubt]
         return verdict
@@ -180,18 +179,17 @@ class ForwardCheck:
         """Compare again, allowing for how much these very layers amplify rounding."""
         node, bottoms = self.graph.nodes[group.end.node], group.bottoms(group.end.node)
         found = compare(node, bottoms, group.output, stored, tolerance)
-        is_explicit = tolerance != self._tolerances.preset_tolerance
         precisions = {w: self._fed.get(w, (None, Precision()))[1] for w in group.inputs}
         if found.passed or node.type == "Input" or (found.metrics.problem and not found.boxes):
             return found
-        rounding = 0.0 if is_explicit else self._tolerances.rounding
+        preset = self._tolerances.preset.rounding_at(tolerance)
         draws = range(4 if group.output.size < _FEW_VALUES else 1)
-        noisy = (group.rounded_otherwise(precisions, rounding, seed) for seed in draws)
+        noisy = (group.rounded_otherwise(precisions, preset, seed) for seed in draws)
         allowed = SAFETY * max(sensitivity(node, group.output, each, tolerance) for each in noisy)
         if allowed > tolerance:
             again = compare(node, bottoms, group.output, stored, allowed)
             if again.passed:
-                again.notes.append(f"allowed {allowed:.1e}: it amplifies its input's rounding")
+                again.notes.append(AMPLIFIES)
                 return again
         return found
 
@@ -228,7 +226,7 @@ class ForwardCheck:
             if array is None:
                 self._doubts[write] = _OTHER_SHAPE
             elif not np.isfinite(array).all():
-                self._doubts[write] = _NOT_FINITE
+                self._doubts[write], self._has_met_nan = NOT_FINITE, True
         return top if array is None else to_blob(array)
 
     def _fill(
@@ -248,7 +246,7 @@ class ForwardCheck:
         if row.own and self._has_real_pass:
             real_bottoms = node.bottom if node.type == "DetectionOutput" else bottoms
             whole = compare(node, real_bottoms, real.host_array(), verdict.stored, found.tolerance)
-            row.accumulated = whole.metrics
+            row.accumulated, row.accumulated_boxes = whole.metrics, whole.boxes
         if row.status == "failed":
             members = [graph.nodes[i] for i in self._group_nodes(write, verdict.stored)]
             row.group = [each.name for each in members if each.type != "Split" or each is node]

@@ -12,6 +12,7 @@ from ..proto.caffe_pb2 import LayerParameter
 from ..registry import create_layer
 from .arrays import Precision
 from .graph import Graph, Run, Write, run, to_blob
+from .tolerances import Preset
 
 _ACCUMULATING = ("Convolution", "Deconvolution", "InnerProduct")
 _INPUT_SHARE = 1 / 8
@@ -71,35 +72,34 @@ class Group:
         return values
 
     def rounded_otherwise(
-        self, precisions: Mapping[Write, Precision], rounding: float, seed: int
+        self, precisions: Mapping[Write, Precision], preset: Preset, seed: int
     ) -> Array:
         """The output with the noise of the dump's precision and of a sound port's arithmetic."""
         rng = np.random.default_rng(seed)
 
         def noisy(node: Node) -> Run:
             return lambda bottoms: [
-                to_blob(with_noise(top.host_array(), rounding, rng)) for top in run(node, bottoms)
+                to_blob(_with_noise(top.host_array(), preset, rng)) for top in run(node, bottoms)
             ]
 
         inputs = {}
         for write, blob in self.inputs.items():
             values = blob.host_array()
-            reach = precisions[write].around(values) + rounding * _INPUT_SHARE * np.abs(values)
+            reach = precisions[write].around(values) + preset.rounding * _INPUT_SHARE * abs(values)
             reach = np.where(values == np.round(values), 0, reach)  # labels, indices and zeros
-            inputs[write] = to_blob(values + reach * _uniform(values.shape, rng))
+            inputs[write] = to_blob(values + reach * uniform(values.shape, rng))
         nodes = self.graph.nodes
         changes = {i: noisy(nodes[i]) for i in self.nodes if nodes[i].type in _ACCUMULATING}
         return self.run(changes, inputs)
 
 
-def with_noise(values: Array, rounding: float, rng: np.random.Generator) -> Array:
-    """Each value moved by up to `rounding` times the peak of its channel."""
-    axes = tuple(range(2 if values.ndim > 2 else 0, values.ndim))
+def _with_noise(values: Array, preset: Preset, rng: np.random.Generator) -> Array:
+    axes = tuple(range(2 if values.ndim > 2 and not preset.is_per_tensor else 0, values.ndim))
     peaks = np.abs(values).max(axes, keepdims=True, initial=0)
-    return np.asarray(values + rounding * peaks * _uniform(values.shape, rng))
+    return np.asarray(values + preset.rounding * peaks * uniform(values.shape, rng))
 
 
-def _uniform(shape: Shape, rng: np.random.Generator) -> Array:
+def uniform(shape: Shape, rng: np.random.Generator) -> Array:
     return np.asarray(2 * rng.random(shape, np.float32) - 1)
 
 

@@ -1,4 +1,4 @@
-"""The recording format: an .npz with a manifest and each layer's own arrays (docs/recordings.md)."""
+"""Recordings: an .npz with a manifest and each layer's own arrays. See docs/recordings.md."""
 
 import hashlib
 import json
@@ -16,6 +16,7 @@ from .arrays import Stored, read_member, reading
 
 FORMAT = "caffe-py recording"
 VERSION = 1
+PHASES = ("TRAIN", "TEST")
 MANIFEST = "__manifest__"
 
 Kind: TypeAlias = Literal["top", "top_diff", "param", "param_diff"]
@@ -63,7 +64,7 @@ class Recording:
                 for layer in manifest["layers"]
             ]
             self.producer, self.device = str(manifest["producer"]), str(manifest["device"])
-            self.phase = ("TRAIN", "TEST").index(manifest["phase"])
+            self.phase = PHASES.index(manifest["phase"])
             self.force_backward = bool(manifest["force_backward"])
             self.hashes = {str(role): str(value) for role, value in manifest["sha256"].items()}
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

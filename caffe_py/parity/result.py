@@ -11,7 +11,14 @@ Status: TypeAlias = Literal["ok", "failed", "input", "grouped", "skipped"]
 """A grouped layer is not in the reference, and is checked with a later one that is."""
 
 
+AMPLIFIES = "the tolerance was raised, because it amplifies the rounding of its inputs"
+ON_OUR_INPUT = "judged on caffe-py's value of an input, because the reference's own failed"
+RANDOM = "it depends on random numbers"
+NOT_FINITE = "the reference's input to it is not finite"
+
+
 def listed(names: Sequence[str], most: int = 6) -> str:
+    names = list(dict.fromkeys(names))
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(f'"{name}"' for name in names[:most]) + more
 
@@ -78,6 +85,7 @@ class LayerResult:
     notes: list[str] = field(default_factory=list)
     error_map: ErrorMap | None = field(default=None, repr=False)
     boxes: Boxes | None = field(default=None, repr=False)
+    accumulated_boxes: Boxes | None = field(default=None, repr=False)
 
 
 @dataclass

@@ -13,12 +13,18 @@ class Preset(NamedTuple):
     tolerance: float
     rounding: float
     """What a sound convolution may be off by, as a fraction of each channel's peak."""
+    is_per_tensor: bool = False
+    """Whether all channels share one step, so that it is a fraction of the whole blob's peak."""
+
+    def rounding_at(self, tolerance: float) -> "Preset":
+        """Whoever asks for less than the preset's tolerance gets no allowance for rounding."""
+        return self if tolerance >= self.tolerance else self._replace(rounding=0.0)
 
 
 PRESETS = {
     "float32": Preset(1.5e-4, 4e-6),  # room for Winograd's rounding, and none for float16's
     "float16": Preset(1e-2, 1e-3),
-    "int8": Preset(6e-2, 1e-2),
+    "int8": Preset(6e-2, 1e-2, is_per_tensor=True),
 }
 
 
@@ -32,9 +38,8 @@ class Tolerances:
     ) -> None:
         if preset not in PRESETS:
             raise DataError(f'The presets are {", ".join(PRESETS)}, not "{preset}".')
-        self.rounding = PRESETS[preset].rounding
-        self.preset_tolerance = PRESETS[preset].tolerance
-        self.default = self.preset_tolerance if default is None else _checked(default)
+        self.preset = PRESETS[preset]
+        self.default = self.preset.tolerance if default is None else _checked(default)
         self.overrides: dict[int, float] = {}
         """By node. Of several patterns that fit a layer, the last counts."""
         for pattern, value in (overrides or {}).items():

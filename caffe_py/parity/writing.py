@@ -2,12 +2,12 @@
 
 import json
 import re
-import shutil
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ from ..device import Array, to_host
 from ..errors import FormatError
 from ..files import StrPath
 from ..net import Net
-from ..proto.caffe_pb2 import Phase
 from . import recording
 from .backward import clear_parameter_gradients
 
@@ -103,11 +102,12 @@ def _write_archive(path: StrPath, arrays: Iterable[tuple[str, Array]]) -> None:
 
 
 def _write_folder(path: Path, arrays: Named, save: Callable[[Path, Array], None]) -> None:
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
-        raise FormatError(f"{path} exists and is not an empty folder. Give a new one.")
-    with files.replacing(path) as partial:
-        partial.mkdir()
-        try:
+    try:
+        if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+            raise FormatError(f"{path} exists and is not an empty folder. Give a new one.")
+        with TemporaryDirectory(prefix=".partial-", dir=path.resolve().parent) as scratch:
+            partial = Path(scratch, "dump")
+            partial.mkdir()
             for name, array in arrays:
                 if (partial / name).exists():
                     raise FormatError(
@@ -115,9 +115,9 @@ def _write_folder(path: Path, arrays: Named, save: Callable[[Path, Array], None]
                         "Rename one, or write a recording, which keeps names as they are."
                     )
                 save(partial / name, array)
-        except BaseException:
-            shutil.rmtree(partial)
-            raise
+            partial.replace(path.resolve())
+    except OSError as error:
+        raise FormatError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def write_recording(
@@ -145,7 +145,7 @@ def _recorded(net: Net, weights: StrPath | None, backward: bool) -> Named:
         "version": recording.VERSION,
         "producer": f"caffe-py {metadata.version('caffe-py')}",
         "device": device.current().name,
-        "phase": Phase.keys()[Phase.values().index(net.phase)],  # type: ignore[arg-type]
+        "phase": recording.PHASES[net.phase],
         "force_backward": net.definition.param.force_backward,
         "sha256": {k: recording.sha256(v) for k, v in sources.items() if v and Path(v).is_file()},
         "layers": [

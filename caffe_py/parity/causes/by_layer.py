@@ -87,7 +87,7 @@ def _batch_norm(node: Node, reference: Array | None) -> Iterator[Change]:
         ("ignored", np.ones_like),
         ("multiplied by, not divided by", np.reciprocal),
     ):
-        weights = variant(node, weights=lambda a, factor=factor: [*a[:2], factor(a[2]), *a[3:]])  # type: ignore[misc]
+        weights = variant(node, weights=partial(_with_factor, factor))
         yield Change("batch_norm_scale_factor", f"BatchNorm's scale factor is {wording}", weights)
 
     def outside_root(arrays: list[Array]) -> list[Array]:
@@ -98,6 +98,10 @@ def _batch_norm(node: Node, reference: Array | None) -> Iterator[Change]:
     yield Change("batch_norm_eps", "BatchNorm's eps is added outside the square root", no_eps)
     live = _setting(node, "batch_norm_param", use_global_stats=False)
     yield Change("batch_statistics", "BatchNorm uses the batch's statistics, as in training", live)
+
+
+def _with_factor(change: Callable[[Array], Array], arrays: list[Array]) -> list[Array]:
+    return [*arrays[:2], change(arrays[2]), *arrays[3:]]
 
 
 def _other_eps(node: Node, eps: float) -> Change:
@@ -234,7 +238,7 @@ _CHANGES: dict[str, Callable[[Node, Array | None], Iterator[Change]]] = {
 
 
 def trials(group: Group, stored: Stored) -> Iterator[Trial]:
-    """Each change in one layer, then in all layers of its type, then in pairs of types."""
+    """Each change in one layer, and in all layers of its type at once."""
     nodes = group.graph.nodes
     alike: dict[str, dict[int, Change]] = {}
     alone: list[tuple[int, Change]] = []
@@ -243,19 +247,16 @@ def trials(group: Group, stored: Stored) -> Iterator[Trial]:
             for change in changes(nodes[index], stored.array if index == group.end.node else None):
                 alone.append((index, change))
                 alike.setdefault(change.description, {})[index] = change
+    normalising = [index for index in group.nodes if nodes[index].type == "BatchNorm"]
     # A long group has many BatchNorm layers, which must not use up the trials of the others.
-    singles = [
-        _trial(group, {index: change})
-        for index, change in sorted(alone, key=lambda pair: nodes[pair[0]].type == "BatchNorm")
-    ]
-    together = [_trial(group, changes) for changes in alike.values() if len(changes) > 1]
-    yield from (*singles, *together) if len(singles) < 60 else (*together, *singles)
+    yield from (_trial(group, {i: change}) for i, change in alone if i not in normalising)
+    yield from (_trial(group, changes) for changes in alike.values() if len(changes) > 1)
     old = [changes for description, changes in alike.items() if _OLD_FORK in description]
     for first, second in combinations(old, 2):
         runs = {index: change.run for index, change in (first | second).items()}
         cause = Cause("old_ssd_fork", _OLD_FORK, nodes[min(runs)].name)
         yield Trial(cause, partial(group.run, runs))
-    normalising = [index for index in group.nodes if nodes[index].type == "BatchNorm"]
+    yield from (_trial(group, {i: change}) for i, change in alone if i in normalising)
     if len(normalising) == 1:
         yield from _fitted_eps(group, normalising[0], stored)
 

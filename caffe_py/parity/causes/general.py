@@ -9,7 +9,7 @@ from ...blob import Blob
 from ...device import Array
 from ...net.node import Node
 from ..arrays import EXACT, FLOAT16, Stored
-from ..graph import Run, run, to_blob
+from ..graph import Run, Write, run, to_blob
 from ..group import Group, variant
 from ..result import Cause
 from .trial import Trial, fit
@@ -99,7 +99,7 @@ def _half_precision(group: Group, stored: Stored) -> Iterator[Trial]:
         tops = weights.get(index, partial(run, nodes[index]))(bottoms)
         return [to_blob(_to_half(top.host_array())) for top in tops]
 
-    ways = {
+    ways: dict[str, tuple[dict[int, Run], dict[Write, Blob]]] = {
         "the weights": (weights, {}),
         "the input": ({}, inputs),
         "the input and the weights": (weights, inputs),
@@ -117,6 +117,9 @@ def inside(group: Group, stored: Stored) -> Iterator[Trial]:
     nodes = group.graph.nodes
     hidden = [i for i in group.nodes[:-1] if nodes[i].type != "Split"]
 
+    def fed(write: Write, change: Callable[[Array], Array]) -> Array:
+        return group.run({}, {write: to_blob(change(group.inputs[write].host_array()))})
+
     def changed(index: int, change: Callable[[Array], Array]) -> Array:
         return group.run({index: _after(nodes[index], change)})
 
@@ -129,12 +132,8 @@ def inside(group: Group, stored: Stored) -> Iterator[Trial]:
             yield Trial(cause, partial(changed, index, change))
     if len(hidden) > _MOST_FITTED_LAYERS or _end(group).type in ("DetectionOutput", "Input"):
         return
-    for write, blob in list(group.inputs.items())[:_MOST_FITTED_LAYERS]:
-
-        def fed(change: Callable[[Array], Array], write=write, blob=blob) -> Array:  # type: ignore[no-untyped-def]
-            return group.run({}, {write: to_blob(change(blob.host_array()))})
-
-        yield from _affine(fed, stored, "the input", nodes[group.nodes[0]].name)
+    for write in list(group.inputs)[:_MOST_FITTED_LAYERS]:
+        yield from _affine(partial(fed, write), stored, "the input", nodes[group.nodes[0]].name)
     for index in hidden:
         name = nodes[index].name
         yield from _affine(partial(changed, index), stored, f'the output of "{name}"', name)

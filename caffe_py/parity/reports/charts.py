@@ -5,6 +5,7 @@ import math
 import struct
 import zlib
 from html import escape
+from itertools import pairwise
 
 import numpy as np
 
@@ -33,7 +34,8 @@ def _png(pixels: Array) -> str:
 
 
 def _svg(width: float, height: float, label: str, parts: list[str]) -> str:
-    return f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{label}">{"".join(parts)}</svg>'
+    start = f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{label}">'
+    return f"{start}{''.join(parts)}</svg>"
 
 
 def _power(metrics: Metrics) -> float:
@@ -101,13 +103,15 @@ def histogram(errors: ErrorMap, tolerance: float) -> str:
 
     limit = math.log10(max(tolerance, 1e-30))
     heights = np.log1p(errors.counts) / math.log1p(errors.counts.max() or 1) * (base - 10)
-    parts = [
-        f'<rect class="{"failed" if start >= limit else "ok"}" x="{x(start)}" y="{base - size:.1f}" '
-        f'width="{x(end) - x(start) - 1:.1f}" height="{size:.1f}"><title>{count:,} values</title></rect>'
-        for start, end, size, count in zip(
-            errors.edges, errors.edges[1:], heights, errors.counts, strict=False
+    parts = []
+    for (start, end), size, count in zip(
+        pairwise(errors.edges), heights, errors.counts, strict=True
+    ):
+        style = "failed" if start + end > 2 * limit else "ok"
+        parts.append(
+            f'<rect class="{style}" x="{x(start)}" y="{base - size:.1f}" height="{size:.1f}" '
+            f'width="{x(end) - x(start) - 1:.1f}"><title>{count:,} values</title></rect>'
         )
-    ]
     parts.append(
         f'<path class="limit" d="M{x(limit)} 0V{base}"/><path class="grid" d="M0 {base}H{width}"/>'
     )
@@ -135,7 +139,7 @@ def boxes_on_input(image: Array, index: int, boxes: Boxes) -> str:
                 rows[i, 3:].clip(0, 1) * [width, height, width, height]
             ).round(1)
             caption = f"{rows[i, 1]:g}: {rows[i, 2]:.2f}"
-            strength = 1 if alone[i] else 0.35 + 0.65 * min(max(rows[i, 2], 0), 1)
+            strength = 1 if alone[i] else 0.55 + 0.45 * min(max(rows[i, 2], 0), 1)
             parts.append(
                 f'<rect class="{side}{" alone" * bool(alone[i])}" x="{left}" y="{top}" '
                 f'width="{max(right - left, 0):.1f}" height="{max(bottom - top, 0):.1f}" '

@@ -13,7 +13,7 @@ from . import charts, wording
 
 _MOST_IMAGES = 4
 _LARGEST = 1e300
-_STATUS = {"failed": "failed", "grouped": "with a later layer", "skipped": "not compared"}
+
 _MEASURES: dict[str, tuple[Callable[[Metrics], float], str]] = {
     "Max error": (lambda metrics: metrics.max_error, ".1e"),
     "Cosine": (lambda metrics: metrics.cosine, ".6f"),
@@ -74,14 +74,18 @@ def _failure(result: ParityResult, row: LayerResult) -> str:
 
 
 def _detections(result: ParityResult, row: LayerResult) -> str:
-    boxes = row.boxes
-    if boxes is None or result.image is None:
+    if row.boxes is None or result.image is None:
         return ""
     figures = []
+    views = {"the whole pass": row.accumulated_boxes, "this layer alone": row.boxes}
     for index, image in enumerate(result.image[:_MOST_IMAGES]):
-        ours, theirs = (int((rows[:, 0] == index).sum()) for rows in (boxes.ours, boxes.reference))
-        caption = f"Image {index}: {theirs} in the reference, {ours} from caffe-py"
-        figures.append(_figure(charts.boxes_on_input(image, index, boxes), caption))
+        for view, boxes in views.items():
+            if boxes:
+                ours, theirs = (
+                    (rows[:, 0] == index).sum() for rows in (boxes.ours, boxes.reference)
+                )
+                caption = f"Image {index}, {view}: {ours} boxes; the reference has {theirs}"
+                figures.append(_figure(charts.boxes_on_input(image, index, boxes), caption))
     keys = {"theirs": "reference", "mine": "caffe-py", "alone": "on one side only"}
     legend = "".join(f'<span class="{style}">{text}</span>' for style, text in keys.items())
     return (
@@ -101,14 +105,14 @@ def _row(position: int, row: LayerResult) -> str:
         f"<td>{escape(t)}</td>" for t in (row.name, row.type, row.blob, wording.shape_of(row))
     ]
     for metrics in (row.own, row.accumulated):
-        error = metrics and (_LARGEST if metrics.problem else metrics.relative_error)
+        error = None if metrics is None else _LARGEST if metrics.problem else metrics.relative_error
         cells.append(_number(wording.error_of(metrics), error))
     for measure, style in _MEASURES.values():
         value = measure(row.own) if row.own else None
         cells.append(
             _number("" if value is None else format(value, style) if value else "0", value)
         )
-    status = _STATUS.get(row.status, row.status)
+    status = wording.status_of(row)
     cells.append(
         f'<td title="{escape("; ".join(row.notes))}"><span class="pill">{status}</span></td>'
     )

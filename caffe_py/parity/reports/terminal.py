@@ -17,7 +17,6 @@ _STYLES = {
     "grouped": "dim",
     "skipped": "yellow",
 }
-_STATUS = {"failed": "FAILED", "grouped": "with a later layer", "skipped": "not compared"}
 
 
 class _Column(NamedTuple):
@@ -33,7 +32,7 @@ _REST = (
     _Column("Shape", wording.shape_of, is_optional=True),
     _Column("Own", lambda row: wording.error_of(row.own), "right"),
     _Column("Accumulated", lambda row: wording.error_of(row.accumulated), "right"),
-    _Column("Result", lambda row: _STATUS.get(row.status, row.status)),
+    _Column("Result", wording.status_of),
 )
 
 

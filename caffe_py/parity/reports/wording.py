@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from ..metrics import Metrics
-from ..result import LayerResult, ParityResult, listed
+from ..result import AMPLIFIES, LayerResult, ParityResult, listed
 
 
 def number(value: float) -> str:
@@ -21,6 +21,12 @@ def shape_of(row: LayerResult) -> str:
     return "x".join(map(str, row.shape)) or "scalar"
 
 
+def status_of(row: LayerResult) -> str:
+    return {"failed": "FAILED", "grouped": "grouped", "skipped": "not compared"}.get(
+        row.status, row.status
+    )
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
@@ -30,11 +36,12 @@ def verdict(result: ParityResult) -> str:
         checked = sum(row.status in ("ok", "grouped") for row in result.layers)
         total = sum(row.status != "input" for row in result.layers)
         gradients = sum(row.status == "ok" for row in result.gradients)
-        errors = (row.own.relative_error for row in (*result.layers, *result.gradients) if row.own)
+        rows = (row for row in (*result.layers, *result.gradients) if AMPLIFIES not in row.notes)
+        errors = (row.own.relative_error for row in rows if row.own)
         return (
             f"{checked} of {plural(total, 'layer')}"
             + f" and {plural(gradients, 'gradient')}" * bool(gradients)
-            + f" match the reference. The largest own error is {number(max(errors))}."
+            + f" match the reference. The largest own error is {number(max(errors, default=0))}."
         )
     parts = []
     if groups := result.diverged:
@@ -87,8 +94,9 @@ def remarks(result: ParityResult) -> list[str]:
     for rank, (side, count) in enumerate(sides.most_common()):
         names = [name for name, held in result.in_place.items() if held == side]
         which = f": {listed(names)}" if rank or count == 1 else ""
-        holds = "holds its value" if count == 1 else "hold their values"
-        lines.append(f"{plural(count, 'name')} {holds} {side} the in-place layers{which}.")
+        holds = "holds the value" if count == 1 else "hold the value"
+        layers = f"{side} the in-place layers that follow"
+        lines.append(f"{plural(count, 'name')} {holds} from {layers}{which}.")
     noted = (row for row in (*result.layers, *result.gradients) if row.status == "ok")
     by_note: dict[str, list[str]] = {}
     for row in noted:

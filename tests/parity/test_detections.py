@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+BOXES = np.array([[0.1, 0.1, 0.5, 0.5], [0.1, 0.1, 0.5, 0.3], [0.6, 0.6, 0.9, 0.9]], np.float32)
+"""The first two overlap by exactly a half."""
+
+
+@pytest.fixture
+def judge(small):
+    """Checks the listed boxes, or rows, as the reference's detections for these scores."""
+
+    def check(scores, kept, nms=0.6, extra=""):
+        scores = np.array(scores, np.float32)
+        inputs = {
+            "loc": np.zeros((1, 12), np.float32),
+            "conf": np.stack([1 - scores, scores], 1).reshape(1, -1),
+            "priors": np.stack([BOXES.ravel(), np.full(12, 0.1, np.float32)])[None],
+        }
+        settings = f"num_classes: 2 confidence_threshold: 0.2 nms_param {{ nms_threshold: {nms} }}"
+        settings = f"detection_output_param {{ {settings} {extra} }}"
+        layer = f"out DetectionOutput loc,conf,priors out {settings}"
+        rows = [[0, 1, scores[i], *BOXES[i]] if isinstance(i, int) else i for i in kept]
+        return small(layer, **inputs).check(inputs | {"out": np.array(rows, np.float32)})["out"]
+
+    return check
+
+
+def test_order_and_padding_do_not_matter(judge):
+    assert judge([0.9, 0.8, 0.7], [2, 0, [0] * 7, 1]).status == "ok"
+    assert judge([0.1, 0.1, 0.1], [[0, -1, -1, -1, -1, -1, -1]]).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("scores", "kept", "options", "reason"),
+    [
+        ([0.9, 0.8, 0.200001], [0, 1], {}, "score limit"),
+        ([0.9, 0.8, 0.199999], [0, 1, 2], {}, "score limit"),
+        ([0.9, 0.8, 0.7], [0, 2], {"nms": 0.500001}, "overlap limit"),
+        ([0.9, 0.8, 0.7], [0, 1, 2], {"nms": 0.499999}, "overlap limit"),
+        ([0.9, 0.9, 0.7], [1, 2], {"nms": 0.3}, "tie"),
+        ([0.9, 0.7, 0.7], [0, 2], {"extra": "keep_top_k: 2"}, "keep_top_k"),
+    ],
+)
+def test_a_box_that_rounding_moves_across_a_limit_is_explained(
+    judge, scores, kept, options, reason
+):
+    row = judge(scores, kept, **options)
+    assert row.status == "ok" and reason in row.notes[0]
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        [0, 1],
+        [0, 1, 2, 2],
+        [0, 1, [0, 0, 0.7, 0.6, 0.6, 0.9, 0.9]],
+        [0, 1, [0, 1, 0.7, 0.601, 0.6, 0.9, 0.9]],
+        [0, 1, [0, 1, 0.701, 0.6, 0.6, 0.9, 0.9]],
+        [0, 1, [0, 1, np.nan, 0.6, 0.6, 0.9, 0.9]],
+        [0, 1, 2, [0, 1, 0.2, 0.0, 0.0, 0.05, 0.05]],
+    ],
+)
+def test_a_missing_extra_or_moved_box_fails(judge, kept):
+    assert judge([0.9, 0.8, 0.7], kept).status == "failed"
