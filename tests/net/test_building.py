@@ -11,7 +11,8 @@ INPUT = 'layer { name: "x" type: "Input" top: "x" input_param { shape { dim: 2 d
 
 def dense(name, bottom="x", options="", filler="", outputs=200):
     return f"""layer {{ name: "{name}" type: "InnerProduct" bottom: "{bottom}" top: "{name}"
-        {options} inner_product_param {{ num_output: {outputs} weight_filler {{ {filler} }} }} }}\n"""
+        {options}
+        inner_product_param {{ num_output: {outputs} weight_filler {{ {filler} }} }} }}\n"""
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,131 @@
+"""`caffe-py bench`: our speed beside that of the other runtimes that are installed."""
+
+import argparse
+import fnmatch
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.table import Table
+
+from caffe_py import Net, get_num_threads, set_num_threads
+from caffe_py.errors import CaffeError
+
+from ._text import plain, plain_console
+
+if TYPE_CHECKING:
+    from .benchmarks.race import Standings
+
+_PEERS = ["opencv", "onnxruntime", "openvino"]
+_STEPS_SHOWN = 25
+
+
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("deploy", nargs="?", type=Path, help="the net's prototxt")
+    parser.add_argument("weights", nargs="?", type=Path, help="default: seeded random weights")
+    parser.add_argument("--input", type=Path, help="an .npy for the first input; default: random")
+    parser.add_argument("--batch", type=_positive, help="repeat the first input to this many")
+    parser.add_argument("--threads", type=_positive, help="default: the CPUs that may be used")
+    parser.add_argument("--rounds", type=_positive, default=7, help="turns for each runtime")
+    parser.add_argument("--peers", nargs="*", choices=_PEERS, default=_PEERS)
+    parser.add_argument("--caffe-python", metavar="PATH", help="an interpreter with real pycaffe")
+    parser.add_argument(
+        "--layers",
+        nargs="?",
+        const="*",
+        metavar="PATTERN",
+        help="instead of a net, time the layer types that match, forward and backward",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if (args.deploy is None) == (args.layers is None):
+        raise CaffeError("Give either a deploy prototxt or --layers.")
+    set_num_threads(args.threads)
+    with tempfile.TemporaryDirectory() as folder:
+        (_bench_layers if args.layers else _bench_net)(args, Path(folder))
+    return 0
+
+
+def _bench_net(args: argparse.Namespace, folder: Path) -> None:
+    import numpy as np
+
+    from caffe_py.parity.arrays import read_array
+
+    from .benchmarks import models
+
+    net = Net(args.deploy, weights=args.weights)
+    if not net.inputs:
+        raise CaffeError(f"{args.deploy} has no Input layer. Give the model's deploy prototxt.")
+    if args.weights is None:
+        models.fill_weights(net)
+    inputs, first = models.random_inputs(net), net.inputs[0]
+    if args.input:
+        inputs[first] = read_array(args.input).array.astype(np.float32)
+    if args.batch:
+        inputs[first] = np.resize(inputs[first], (args.batch, *inputs[first].shape[1:]))
+    net.blobs[first].reshape(*inputs[first].shape)
+    outcome = models.race_model(
+        net, args.deploy, inputs, folder, args.peers, args.caffe_python, args.rounds
+    )
+    console = plain_console()
+    console.print(_steps_table(models.time_by_step(net)))
+    console.print(f"Input {inputs[first].shape}, float32, {get_num_threads()} thread(s)")
+    table = _table("Runtime", "ms", "Our speed")
+    for name in outcome.standings.rounds:
+        table.add_row(name, *_cells(outcome.standings, name))
+    console.print(table)
+    for reason in outcome.absent:
+        console.print(plain(f"Not timed: {reason}"))
+
+
+def _steps_table(seconds: dict[str, float]) -> Table:
+    total, table = sum(seconds.values()), _table("Our step", "ms", "Share")
+    slowest = sorted(seconds, key=seconds.__getitem__)[-_STEPS_SHOWN:]
+    rows = [(label, duration) for label, duration in seconds.items() if label in slowest]
+    if len(rows) < len(seconds):
+        rows.append((f"{len(seconds) - len(rows)} others", total - sum(row[1] for row in rows)))
+    for label, duration in rows:
+        table.add_row(plain(label), f"{1e3 * duration:.3f}", f"{duration / total:.0%}")
+    return table
+
+
+def _bench_layers(args: argparse.Namespace, folder: Path) -> None:
+    from rich.progress import track
+
+    from .benchmarks.layer_cases import CASES
+    from .benchmarks.layers import race_layer
+    from .benchmarks.models import OURS
+
+    cases = [case for case in CASES if fnmatch.fnmatchcase(case.type, args.layers)]
+    if not cases:
+        raise CaffeError(f'No layer type with a benchmark matches "{args.layers}".')
+    console = plain_console()
+    table = _table("Layer", "Case", "Pass", "ms", "Peer", "Its ms", "Our speed")
+    for case in track(cases, "Timing", console=console, transient=True, auto_refresh=False):
+        for direction, standings in race_layer(case, folder, args.caffe_python, args.rounds):
+            peer = standings.fastest_but(OURS)
+            theirs = [peer, *_cells(standings, peer)] if peer else []
+            table.add_row(case.type, case.variant, direction, _cells(standings, OURS)[0], *theirs)
+    console.print(table)
+
+
+def _cells(standings: "Standings", name: str) -> tuple[str, str]:
+    ours = next(iter(standings.rounds))
+    speed = "" if name == ours else f"{standings.speed(ours, name):.2f}x"
+    return f"{1e3 * standings.seconds(name):.3f}", speed
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD)
+    for heading in headings:
+        is_number = heading.endswith(("ms", "speed", "Share"))
+        table.add_column(heading, justify="right" if is_number else "left")
+    return table

@@ -1,0 +1,1 @@
+"""Side-by-side timing of caffe-py and the other runtimes."""

@@ -1,0 +1,124 @@
+"""Times a whole net's forward pass."""
+
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from caffe_py import Net
+from caffe_py.device import Array
+from caffe_py.net import Node
+
+from . import peers
+from .peers import Entry, Model
+from .race import Standings, race, timed
+
+OURS = "caffe-py"
+AGREEMENT = 1e-3
+_TAIL = ("Flatten", "Reshape", "Softmax", "Sigmoid")
+
+Peer = Callable[[Model], Entry]
+
+
+@dataclass
+class Outcome:
+    standings: Standings
+    absent: list[str]
+    """Why each peer that was not timed was not."""
+
+
+def fill_weights(net: Net) -> None:
+    """Seeded weights that keep activations near unit size, for a net that comes without any."""
+    rng = np.random.default_rng(0)
+    for node in net.nodes:
+        for blob in node.layer.blobs:
+            values = rng.uniform(0.5, 1, blob.shape)
+            if blob.ndim > 1:
+                values = (values - 0.75) * np.sqrt(48 * blob.shape[0] / blob.count)
+            blob.load(values)
+
+
+def random_inputs(net: Net) -> dict[str, Array]:
+    rng = np.random.default_rng(0)
+    return {name: rng.random(net.blobs[name].shape, np.float32) for name in net.inputs}
+
+
+def compared_blobs(net: Net) -> list[str]:
+    """The outputs; for a detector, the raw predictions, as runtimes differ in what follows them."""
+    writers = {top: node for node in net.nodes for top in node.top_names}
+    names = []
+    for output in net.outputs:
+        if writers[output].type != "DetectionOutput":
+            names.append(output)
+            continue
+        for name in writers[output].bottom_names[:2]:
+            while writers[name].type in _TAIL and writers[name].bottom_names[0] != name:
+                name = writers[name].bottom_names[0]
+            names.append(name)
+    return names
+
+
+def enter(model: Model, ours: Entry, candidates: dict[str, Peer]) -> tuple[list[Entry], list[str]]:
+    """The peers that run the model and agree with us, and the others' reasons."""
+    entries, absent = [ours], []
+    for name, peer in candidates.items():
+        try:
+            entry = peer(model)
+        except Exception as error:  # each runtime has its own
+            absent.append(f"{name}: {' '.join(str(error).split())[:200]}")
+            continue
+        difference = peers.disagreement(entry, ours.outputs)
+        if difference <= AGREEMENT:
+            entries.append(entry)
+        else:
+            absent.append(f"{name}: its output differs from ours by {difference:.1e} of the peak.")
+    return entries, absent
+
+
+def race_model(
+    net: Net,
+    prototxt: Path,
+    inputs: dict[str, Array],
+    folder: Path,
+    names: list[str],
+    interpreter: str | None,
+    rounds: int,
+) -> Outcome:
+    model = Model(net, prototxt, inputs, compared_blobs(net), folder)
+    net.forward(None, None, None, **inputs)
+    outputs = [net.blobs[name].host_array().copy() for name in model.compared]
+    ours = Entry(OURS, timed(lambda: net.forward(None, None, None, **inputs)), outputs)
+    candidates = {name: PEERS[name] for name in names}
+    if interpreter:
+        candidates["caffe"] = functools.partial(peers.real_caffe, interpreter)
+    entries, absent = enter(model, ours, candidates)
+    return Outcome(race({entry.name: entry.trial for entry in entries}, rounds, 0.25), absent)
+
+
+PEERS: dict[str, Peer] = {
+    "opencv": peers.opencv,
+    "onnxruntime": peers.onnx_runtime,
+    "openvino": peers.openvino,
+}
+
+
+def time_by_step(net: Net, repeats: int = 9) -> dict[str, float]:
+    """The seconds of each fused step, and of each layer that runs on its own."""
+    runs = []
+    for _ in range(repeats):
+        net.forward()
+        seconds: dict[str, float] = {}
+        for stage in net._fast_path.stages:
+            if isinstance(stage, Node):
+                start = time.perf_counter()
+                stage.forward()
+                steps = [(stage.name, time.perf_counter() - start)]
+            else:
+                steps = stage.time_steps()
+            for label, duration in steps:
+                seconds[label] = seconds.get(label, 0) + duration
+        runs.append(seconds)
+    return {label: float(np.median([run[label] for run in runs])) for label in runs[0]}
