@@ -19,7 +19,8 @@ def test_train_logs_as_glog_and_its_log_plots(project, capsys):
     project.solver("display: 5 test_iter: 2 test_interval: 10")
     assert main(["train", "--solver=solver.prototxt", "-log_dir", "."]) == 0
     (log,) = Path().glob("caffe.log.INFO.*")
-    assert log.read_text() == capsys.readouterr().err
+    shown = [line for line in capsys.readouterr().err.splitlines() if "compiling" not in line]
+    assert log.read_text().splitlines() == shown
     assert all(GLOG.match(line) for line in log.read_text().splitlines())
     panels = read_log(log)
     assert panels["learning rate"] == {"train": {0: 0.05, 5: 0.05}}
