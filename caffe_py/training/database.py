@@ -10,15 +10,21 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Protocol
 
 from ..errors import FormatError
 from ..extras import require
 from ..files import StrPath
 
 Entry = tuple[bytes, bytes]
+_Identity = tuple[int, int, int]
 
 _KEYS_PER_SCAN = 256
 _ENTRIES_PER_WRITE = 256
+
+
+class _Environment(Protocol):
+    def close(self) -> None: ...
 
 
 class Database(ABC):
@@ -75,12 +81,18 @@ class _Lmdb(Database):
     def __init__(self, path: Path) -> None:
         lmdb = require("lmdb", "Reading an LMDB")
         super().__init__(path, lmdb.Error)
+        identity = _identity(path / "data.mdb")
+        # Another thread may be half way through collecting this database's last reader.
+        if stale := _environments.get(identity):
+            _close(identity, stale)
         try:
             # Without the lock file, a read-only folder works and a forked child can read on.
             self._env = lmdb.open(str(path), readonly=True, lock=False, max_spare_txns=0)
         except lmdb.Error as error:
             hint = " Close it in your script first." if "already open" in str(error) else ""
             raise FormatError(f"Cannot open the LMDB {path}: {error}{hint}") from error
+        _environments[identity] = self._env
+        weakref.finalize(self, _close, identity, self._env).atexit = False
         size = (path / "data.mdb").stat().st_size
         needed = (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"]
         if size < needed:  # reading past the end of a mapped file kills the process
@@ -128,15 +140,29 @@ class _LevelDb(Database):
         return value
 
 
+def _identity(file: Path) -> _Identity:
+    stat = file.stat()
+    return stat.st_dev, stat.st_ino, stat.st_mtime_ns
+
+
+def _close(identity: _Identity, environment: _Environment) -> None:
+    with _opening:
+        environment.close()
+        if _environments.get(identity) is environment:
+            del _environments[identity]
+
+
 def _remove_own(folder: Path, owner: int) -> None:
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 _READERS = {"data.mdb": _Lmdb, "CURRENT": _LevelDb}
-_shared: weakref.WeakValueDictionary[tuple[int, ...], Database] = weakref.WeakValueDictionary()
+_shared: weakref.WeakValueDictionary[_Identity, Database] = weakref.WeakValueDictionary()
 """The lmdb package opens a database only once in a process."""
-_opening = threading.Lock()
+_environments: dict[_Identity, _Environment] = {}
+_opening = threading.RLock()
+"""Held while closing too, which the garbage collector may start inside an opening."""
 
 
 def open_database(path: StrPath) -> Database:
@@ -144,12 +170,11 @@ def open_database(path: StrPath) -> Database:
     folder = Path(path)
     for marker, reader in _READERS.items():
         try:
-            stat = (folder / marker).stat()
+            identity = _identity(folder / marker)
         except (FileNotFoundError, NotADirectoryError):
             continue
         except (OSError, ValueError) as error:
             raise FormatError(f"Cannot read the database {path}: {error}.") from error
-        identity = stat.st_dev, stat.st_ino, stat.st_mtime_ns
         with _opening:
             database = _shared.get(identity)
             if database is None:

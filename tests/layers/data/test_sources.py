@@ -1,6 +1,7 @@
 """Each source's own behaviour, and what happens to bad data."""
 
 import os
+import threading
 from pathlib import Path
 
 import cv2
@@ -96,6 +97,14 @@ def test_images_of_two_sizes_cannot_share_a_batch(data_net):
     net = data_net('type: "Data" data_param { source: "encoded" batch_size: 2 }')
     with pytest.raises(errors.ShapeError, match=r"1\.png.*\(26, 17, 3\).*\(19, 27, 3\)"):
         net.forward()
+
+
+def test_a_database_opens_while_another_thread_lets_go_of_it():
+    first = open_database("raw")[0]
+    for _ in range(200):
+        held = [open_database("raw")]
+        assert held[0][0] == first
+        threading.Thread(target=held.clear).start()
 
 
 def test_unusable_databases():
