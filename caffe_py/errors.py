@@ -7,6 +7,10 @@ from collections.abc import Iterable
 class CaffeError(RuntimeError):
     """The root of the family. Commands print the message and exit with status 2."""
 
+    def __str__(self) -> str:
+        """Messages quote users' files, whose control characters a terminal would obey."""
+        return "\n".join(map(printable, BaseException.__str__(self).split("\n")))
+
 
 class FormatError(CaffeError):
     """A file is missing, damaged, or not what it was given as."""
@@ -33,7 +37,7 @@ class DataError(CaffeError, ValueError):
 
 
 class LimitError(CaffeError):
-    """Input goes past one of `caffe_py.limits`."""
+    """Input goes past one of `caffe_py.limits`, or past the memory that is free."""
 
 
 class DeviceError(CaffeError):
@@ -42,6 +46,15 @@ class DeviceError(CaffeError):
 
 class MissingExtraError(CaffeError, ImportError):
     """An optional dependency is not installed."""
+
+
+def printable(text: str) -> str:
+    """Control characters become their escapes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def out_of_memory(error: MemoryError) -> LimitError:
+    return LimitError(f"Out of memory ({str(error) or 'no detail'}). Use a smaller batch or input.")
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from . import random
+from . import limits, random
 from .device import Array, Shape
 from .errors import ModelError, ShapeError, did_you_mean
 from .proto.caffe_pb2 import FillerParameter
@@ -91,5 +91,6 @@ class Filler:
         """Whether the file spells out these very values, so that they can stand in for weights."""
 
     def __call__(self) -> Array:
+        limits.require_memory(3 * 4 * math.prod(self._shape))  # the blob and two temporaries
         rule = _RULES[self._param.type]
         return rule(self._param, self._shape, np.random.default_rng(self._seed))

@@ -96,9 +96,13 @@ class Layer:
     ) -> Blob:
         """Append a blob to `blobs`. It holds `default` if the file gives no filler."""
         blob = Blob(shape, self.dtype)
-        blob.data_memory.initializer = Filler(filler, shape, default)
+        values = Filler(filler, shape, default)
+        blob.data_memory.initializer = values if blob.count else None
         self.blobs.append(blob)
         return blob
+
+    def check_sources(self, types: Sequence[str]) -> None:
+        """Refuse a bottom by the type of the layer that computes it. Splits are looked through."""
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         """Read and check `layer_param`, and add parameters. The bottoms have shapes, no values."""
@@ -111,6 +115,10 @@ class Layer:
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         """Overwrite the gradients of the flagged bottoms, and add to those of the parameters."""
+
+    def working_values(self, bottom: Blobs, top: Blobs) -> int:
+        """About how many values a pass allocates: its results, and temporaries of their size."""
+        return 3 * max((blob.count for blob in (*bottom, *top, *self.blobs)), default=0)
 
     def allows_force_backward(self, bottom_index: int) -> bool:
         """False for a bottom that has no gradient, such as labels."""

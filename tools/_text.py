@@ -3,6 +3,8 @@
 from rich.console import Console
 from rich.text import Text
 
+from caffe_py.errors import printable
+
 _WIDTH_IN_A_PIPE = 1000
 
 
@@ -15,5 +17,4 @@ def plain_console() -> Console:
 
 
 def plain(text: str) -> Text:
-    """Control characters become their escapes."""
-    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
+    return Text(printable(text))

@@ -2,13 +2,15 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
-from caffe_py.errors import CaffeError
+from caffe_py.errors import CaffeError, out_of_memory
 
 UNUSABLE_INPUT = 2
 INTERRUPTED = 130
+PIPE_CLOSED = 141
 
 COMMANDS = {
     "parity": "check a model, layer by layer, against Caffe's output",
@@ -47,8 +49,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(arguments)
     try:
         status: int = args.run(args)
-    except CaffeError as error:
-        print(f"caffe-py {args.command}: {error}", file=sys.stderr)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except (CaffeError, MemoryError, OSError) as error:
+        cause = out_of_memory(error) if isinstance(error, MemoryError) else error
+        print(f"caffe-py {args.command}: {cause}", file=sys.stderr)
         return UNUSABLE_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED

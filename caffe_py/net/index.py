@@ -16,9 +16,6 @@ from .wiring import UNNAMED_TOP
 class UnknownNameError(ModelError, KeyError, ValueError):
     """No layer or blob has this name. Scripts catch KeyError or ValueError for it."""
 
-    def __str__(self) -> str:
-        return str(self.args[0])  # KeyError would put it in quotes
-
 
 class NetIndex:
     def __init__(self, name: str, nodes: list[Node], blobs: Mapping[str, Blob]) -> None:

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .. import device
 from ..blob import Blob
-from ..device import Array
-from ..errors import ModelError, WeightsError
+from ..device import Array, Shape
+from ..errors import LimitError, ModelError, WeightsError, out_of_memory
 from ..files import StrPath
 from ..formats.prototxt import NetFile, read_net
 from ..formats.upgrade import upgrade_net
@@ -66,6 +66,7 @@ class Net(NetIndex):
         self._runs_fast = phase == TEST and np.dtype(dtype) == np.float32
         self.audit = WeightsAudit(self.nodes)
         self._must_audit = False
+        self._unchecked_shapes: list[Shape] | None = self._input_shapes()
         if weights is not None:
             self.copy_from(weights)
 
@@ -111,12 +112,15 @@ class Net(NetIndex):
         self._fast_path.discard()
         if not self._runs_fast or device.current().is_gpu:
             return self._forward(0, len(self.nodes) - 1)
-        self._refuse_garbage()
-        return self._fast_path.run(keep)
+        try:
+            self._check_before_running()
+            return self._fast_path.run(keep)
+        except MemoryError as error:
+            raise LimitError(f"{self.definition.source}: {out_of_memory(error)}") from error
 
     def _forward(self, start: int, end: int) -> float:
         """Run layers `start` to `end`, inclusive, one by one."""
-        self._refuse_garbage()
+        self._check_before_running()
         self._fast_path.settle()
         device.current().activate()
         loss = sum((node.forward() for node in self._visit(range(start, end + 1), "forward")), 0.0)
@@ -251,6 +255,17 @@ class Net(NetIndex):
     def accept_unfilled(self) -> None:
         """Let the net run although its weights file left some layers at their filler values."""
         self._must_audit = False
+
+    def _check_before_running(self) -> None:
+        if self._unchecked_shapes == self._input_shapes():  # else the tops' shapes are stale
+            for node in self.nodes:
+                with node.declaration:
+                    node.require_memory()
+        self._unchecked_shapes = None
+        self._refuse_garbage()
+
+    def _input_shapes(self) -> list[Shape]:
+        return [self.blobs[name].shape for name in self.inputs]
 
     def _refuse_garbage(self) -> None:
         if self._must_audit and (unfilled := self.audit.unfilled()):

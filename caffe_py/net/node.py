@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass, field
 
+from .. import device, limits
 from ..blob import Blob
 from ..device import Shape
-from ..errors import CaffeError, ModelError
+from ..errors import CaffeError, LimitError, ModelError, out_of_memory
 from ..layer import Layer
 from ..proto.caffe_pb2 import LayerParameter
+
+_EAGER_WEIGHTS = 1 << 16
+"""A larger top gets its loss weight only when it is run: building a net allocates nothing."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Declaration:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, CaffeError):
             error.args = (f"{self}: {error}",)
+        elif isinstance(error, MemoryError):
+            raise LimitError(f"{self}: {out_of_memory(error)}") from error
 
 
 @dataclass(eq=False)
@@ -45,29 +51,48 @@ class Node:
     def __post_init__(self) -> None:
         self.name, self.type = self.declaration.param.name, self.declaration.param.type
         self._forward_shapes: list[Shape] | None = None
+        self._has_gradients = False
         self._weighted_counts = {i: -1 for i, weight in enumerate(self.loss_weights) if weight}
 
     def reshape(self) -> None:
         with self.declaration:
             self.layer.reshape(self.bottom, self.top)
+        if self._weighted_counts:
+            self._store_loss_weights(most=_EAGER_WEIGHTS)
+
+    def _store_loss_weights(self, most: int = limits.BLOB_ELEMENTS) -> None:
         for i, count in self._weighted_counts.items():
             # Caffe keeps a loss weight in the top's gradient, where scripts may change it.
-            if count != self.top[i].count:
+            if count != self.top[i].count <= most:
                 self._weighted_counts[i] = self.top[i].count
                 self.top[i].grad = self.loss_weights[i]
 
     def forward(self) -> float:
         """Reshape and run the layer, and return its share of the objective."""
         self.reshape()
+        shapes = [blob.shape for blob in self.bottom]
         with self.declaration:
+            if shapes != self._forward_shapes:
+                self.require_memory()
+                self._has_gradients = False
+            self._store_loss_weights()
             self.layer.forward(self.bottom, self.top)
-        self._forward_shapes = [blob.shape for blob in self.bottom]
-        losses = (self.top[i] for i in self._weighted_counts)
-        return sum((float((top.array * top.grad).sum()) for top in losses), 0.0)
+            self._forward_shapes = [blob.shape for blob in self.bottom]
+            losses = (self.top[i] for i in self._weighted_counts)
+            return sum((float((top.array * top.grad).sum()) for top in losses), 0.0)
+
+    def require_memory(self) -> None:
+        """Refuse a step that the host cannot hold. A GPU's allocator refuses by itself."""
+        if not device.current().is_gpu:
+            values = self.layer.working_values(self.bottom, self.top)
+            limits.require_memory(values * self.layer.dtype.itemsize)
 
     def backward(self) -> None:
         if self.needs_backward:
             with self.declaration:
                 if self._forward_shapes != [blob.shape for blob in self.bottom] and self.bottom:
                     raise ModelError("Run forward first, with the bottoms' present shapes.")
+                if not self._has_gradients:
+                    self.require_memory()
+                    self._has_gradients = True
                 self.layer.backward(self.top, self.propagate_down, self.bottom)

@@ -20,9 +20,13 @@ def wire(layers: list[Declaration], dtype: np.dtype[Any]) -> tuple[list[Node], d
     """The nodes in order, and the blobs by name."""
     nodes: list[Node] = []
     blobs: dict[str, Blob] = {}
+    sources: dict[Blob, str] = {}
     for declaration in layers:
         with declaration:
             node = _connect(declaration, blobs, dtype)
+            types = [sources[blob] for blob in node.bottom]
+            node.layer.check_sources(types)
+            sources.update(dict.fromkeys(node.top, types[0] if node.type == "Split" else node.type))
             node.layer.setup(node.bottom, node.top)
             _load_inline_blobs(node.layer, declaration.param)
         node.reshape()

@@ -6,7 +6,7 @@ import numpy as np
 
 from caffe_py.blob import Blob
 from caffe_py.device import Array
-from caffe_py.errors import ModelError, ShapeError
+from caffe_py.errors import ModelError, ShapeError, UnsupportedError
 from caffe_py.formats.caffemodel import blob_to_array, read_binary
 from caffe_py.layer import Blobs, between
 from caffe_py.proto.caffe_pb2 import BlobProto, LossParameter
@@ -83,6 +83,14 @@ class InfogainLoss(_OverSoftmax):
     """-Σ H[label, k]·log p[k]. H is the third bottom, or is read from `source`."""
 
     bottom_count = between(2, 3)
+
+    def check_sources(self, types: Sequence[str]) -> None:
+        if types[0] == "Softmax":
+            raise UnsupportedError(
+                "Its first bottom comes from a Softmax, as the SSD fork and Caffe before 1.0 "
+                "expect. As in Caffe 1.0, this layer takes the softmax itself: give it the "
+                "Softmax's bottom instead, which yields the same loss."
+            )
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         if len(bottom) == 2:

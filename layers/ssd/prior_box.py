@@ -8,12 +8,12 @@ from caffe_py.cpu.jit import jit
 from caffe_py.device import Array, Shape
 from caffe_py.errors import LimitError, ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.limits import PRIORS_PER_CELL
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import PriorBoxParameter
 from caffe_py.registry import register
 
 _SAME_RATIO = 1e-6
-_PRIORS_PER_CELL = 4096
 _POSITIVE_FIELDS = (
     *("min_size", "max_size", "aspect_ratio", "width", "height", "variance"),
     *("img_size", "img_h", "img_w", "step", "step_h", "step_w"),
@@ -51,7 +51,7 @@ class PriorBox(Layer):
         for_opencv = any((param.width, param.height, param.offset_h, param.offset_w))
         self.clip = param.clip if param.HasField("clip") else for_opencv
         sizes, offsets = _sizes(param, truncate=not for_opencv), _offsets(param)
-        if len(sizes) * len(offsets) > _PRIORS_PER_CELL:
+        if len(sizes) * len(offsets) > PRIORS_PER_CELL:
             raise _too_many_priors()
         self.sizes = np.repeat(np.array(sizes, np.float32), len(offsets), axis=0)
         self.offsets = np.tile(np.array(offsets, np.float32), (len(sizes), 1))
@@ -125,7 +125,7 @@ def _sizes(param: PriorBoxParameter, truncate: bool) -> list[tuple[float, float]
             f"max_size is {param.max_size}, but needs a larger value for each of min_size's "
             f"{param.min_size}."
         )
-    if len(param.min_size) * (1 + len(param.aspect_ratio)) > _PRIORS_PER_CELL:
+    if len(param.min_size) * (1 + len(param.aspect_ratio)) > PRIORS_PER_CELL:
         raise _too_many_priors()
     # Caffe drops the fraction of both sizes, although the fields are floats.
     smalls, larges = (
@@ -160,7 +160,7 @@ def _offsets(param: PriorBoxParameter) -> list[tuple[float, float]]:
 
 
 def _too_many_priors() -> LimitError:
-    return LimitError(f"These settings are past the limit of {_PRIORS_PER_CELL:,} priors a cell.")
+    return LimitError(f"These settings are past the limit of {PRIORS_PER_CELL:,} priors a cell.")
 
 
 @jit

@@ -111,3 +111,13 @@ def test_dummy_data_redraws_only_its_random_tops(run_layer):
     outputs = net.forward()
     assert (outputs["y0"] == 1).all()
     assert (outputs["y1"] != drawn).all()
+
+
+@pytest.mark.parametrize("other_reader", ["", 'layer { type: "Silence" bottom: "p" }'])
+def test_infogain_refuses_the_ssd_forks_probabilities(make_net, other_reader):
+    text = f"""input: ["x", "label", "H"]
+        input_shape: [{{ dim: [2, 3] }}, {{ dim: 2 }}, {{ dim: [3, 3] }}]
+        layer {{ name: "p" type: "Softmax" bottom: "x" top: "p" }} {other_reader}
+        layer {{ name: "loss" type: "InfogainLoss" bottom: ["p", "label", "H"] top: "loss" }}"""
+    with pytest.raises(UnsupportedError, match=r'"loss".*SSD fork.*Softmax\'s bottom instead'):
+        make_net(text)
