@@ -255,3 +255,8 @@ class MVN(_Standardizing):
     def _parameter_gradients(self, top: Blob, bottom: Blob) -> tuple[Array, Array]:
         of_shift, of_gain = super()._parameter_gradients(top, bottom)
         return of_shift, of_gain * self.layer_param.mvn_param.normalize_variance
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        param = self.layer_param.mvn_param
+        eps = param.eps if param.normalize_variance else None
+        return ops.Standardize(1 if param.across_channels else 2, eps)

@@ -148,11 +148,11 @@ class Convolution(_Windowed):
 
     operator: type[ops.Convolution | ops.Deconvolution] = ops.Convolution
 
-    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
-        if len(bottom) > 1 or (self.axis, bottom[0].ndim) != (1, 4):
-            return None
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         bias = self.blobs[1].host_array() if len(self.blobs) > 1 else None
-        return self.operator(self.blobs[0].host_array(), bias, self.window, self.groups)
+        each = self.operator(self.blobs[0].host_array(), bias, self.window, self.groups)
+        is_plain = (len(bottom), self.axis, bottom[0].ndim) == (1, 1, 4)
+        return each if is_plain else ops.GeneralConvolution(each, self.axis)
 
 
 @register("ConvolutionDepthwise")

@@ -103,3 +103,6 @@ class Embed(Layer):
 
     def allows_force_backward(self, bottom_index: int) -> bool:
         return False
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Lookup(*(blob.host_array() for blob in self.blobs))

@@ -42,4 +42,4 @@ class Dropout(ShapePreserving):
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
         if self.phase == TRAIN:
             return None
-        return ops.Reshape() if self.test_scale == 1 else ops.Affine(self.test_scale)
+        return ops.Identity() if self.test_scale == 1 else ops.Affine(self.test_scale)

@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
+from typing import Literal
 
 from caffe_py.device import Array
 from caffe_py.errors import ModelError
@@ -137,3 +138,13 @@ class Reduction(Layer):
             dx[...] = self.factor * top[0].grad.ravel()[:, None]
             if param.operation in (param.ASUM, param.SUMSQ):
                 dx *= self.xp.sign(x) if param.operation == param.ASUM else 2 * x
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        param = self.layer_param.reduction_param
+        methods: dict[int, Literal["sum", "mean", "magnitudes", "squares"]] = {
+            param.SUM: "sum",
+            param.MEAN: "mean",
+            param.ASUM: "magnitudes",
+            param.SUMSQ: "squares",
+        }
+        return ops.Reduce(methods[param.operation], bottom[0].axis(param.axis), param.coeff)

@@ -195,8 +195,10 @@ class Pooling(Layer):
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
         param = self.layer_param.pooling_param
-        if len(top) > 1 or param.pool == param.STOCHASTIC:
+        if param.pool == param.STOCHASTIC:
             return None
+        if len(top) > 1:
+            return ops.PoolWithPositions(self.window)
         if param.pool == param.MAX:
             return ops.Pool("max", self.window)
         return ops.Pool("average" if param.pool == param.AVE else "average_inside", self.window)

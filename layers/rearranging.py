@@ -65,7 +65,7 @@ class Concat(Layer):
                 part.grad = section
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Concat(self.axis) if len(bottom) > 1 else ops.Reshape()
+        return ops.Concat(self.axis) if len(bottom) > 1 else ops.Identity()
 
 
 @register("Slice")
@@ -111,7 +111,7 @@ class Slice(Layer):
                 section[...] = part.grad
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Slice(self.axis) if len(top) > 1 else ops.Reshape()
+        return ops.Slice(self.axis) if len(top) > 1 else ops.Identity()
 
 
 @register("Crop")
@@ -191,6 +191,10 @@ class Tile(Layer):
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             bottom[0].grad = top[0].grad.reshape(self.view).sum(axis=1).reshape(bottom[0].shape)
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        param = self.layer_param.tile_param
+        return ops.Tile(bottom[0].axis(param.axis), param.tiles)
 
 
 @register("ShuffleChannel")

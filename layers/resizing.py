@@ -94,6 +94,9 @@ class Unpooling(Layer):
     def allows_force_backward(self, bottom_index: int) -> bool:
         return bottom_index == 0
 
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Unpool()
+
 
 @register("Upsample")
 def choose_upsample(param: LayerParameter) -> Layer:
@@ -163,3 +166,7 @@ class Interp(Layer):
         if propagate_down[0]:
             rows, columns = map(self._matrix, bottom[0].shape[2:], top[0].shape[2:])
             bottom[0].grad = rows.T @ top[0].grad @ columns
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        param = self.layer_param.interp_param
+        return ops.Interpolate((-param.pad_beg, -param.pad_end))

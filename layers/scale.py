@@ -97,10 +97,14 @@ class Scale(_Broadcasting):
             dx = bottom[0].writable_grad().reshape(self.view)
             affine(dy, zeros, scale.array.ravel(), zeros, dx)
 
-    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
-        if len(bottom) > 1:
-            return None if self.has_bias else ops.Broadcast("product", self.axis)
-        return self._affine(*self.blobs)
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        bias = self.blobs[-1].host_array() if self.has_bias else None
+        if len(bottom) == 1:
+            scale = self.blobs[0].host_array()
+            return self._affine(*self.blobs) or ops.GeneralAffine(scale, bias, self.axis)
+        if self.has_bias:
+            return ops.GeneralAffine(None, bias, self.axis)
+        return ops.Broadcast("product", self.axis)
 
 
 @register("Bias")
@@ -131,11 +135,12 @@ class Bias(_Broadcasting):
         if propagate_down[0] and top[0] is not bottom[0]:
             bottom[0].grad = top[0].grad
 
-    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         if len(bottom) > 1:
             return ops.Broadcast("sum", self.axis)
-        operand = self._affine(self.blobs[0])
-        return operand and ops.Affine(shift=operand.scale)
+        if operand := self._affine(self.blobs[0]):
+            return ops.Affine(shift=operand.scale)
+        return ops.GeneralAffine(None, self.blobs[0].host_array(), self.axis)
 
 
 @register("Axpy")
@@ -169,3 +174,6 @@ class Axpy(Layer):
             affine(dy, zeros, gate.array.ravel(), zeros, x.writable_grad().reshape(self.view))
         if propagate_down[2]:
             y.grad = top[0].grad
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Axpy()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from caffe_py.device import Array
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, at_least, exactly
+from caffe_py.plan import ops
 from caffe_py.registry import register
 
 from .support import as_indices
@@ -49,6 +50,11 @@ class ArgMax(Layer):
     def allows_force_backward(self, bottom_index: int) -> bool:
         return False
 
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        param = self.layer_param.argmax_param
+        axis = bottom[0].axis(param.axis) if param.HasField("axis") else None
+        return ops.ArgMax(param.top_k, axis, param.out_max_val)
+
 
 @register("BatchReindex")
 class BatchReindex(Layer):
@@ -79,6 +85,9 @@ class BatchReindex(Layer):
 
     def allows_force_backward(self, bottom_index: int) -> bool:
         return bottom_index == 0
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Lookup()
 
 
 @register("Filter")

@@ -7,6 +7,7 @@ from caffe_py.device import Shape
 from caffe_py.errors import ModelError
 from caffe_py.fillers import Filler
 from caffe_py.layer import Blobs, Layer, at_least, exactly
+from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import FillerParameter
 from caffe_py.registry import register
 
@@ -30,6 +31,9 @@ class Parameter(Layer):
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if self.param_propagate_down[0]:
             self.blobs[0].writable_grad()[...] += top[0].grad
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Weights(self.blobs[0].host_array())
 
 
 def _for_each(values: Sequence[_T], count: int, field: str) -> list[_T]:

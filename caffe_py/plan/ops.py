@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..device import Array, Shape
+from ..proto.caffe_pb2 import DetectionOutputParameter
 from ..window import Window
 
 
@@ -182,3 +183,163 @@ class LocalResponse(Op):
     beta: float
     k: float
     across_channels: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Weights(Op):
+    """The top is a learned array."""
+
+    values: Array
+
+
+@dataclass(frozen=True, eq=False)
+class GeneralConvolution(Op):
+    """`each` on every bottom, with the channels at `axis` and any number of axes after them."""
+
+    each: Convolution | Deconvolution
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class GeneralAffine(Op):
+    """y = scale·x + shift, where both line up with x from `axis` on.
+
+    The scale is the second bottom if there is one. What is None is left out.
+    """
+
+    scale: Array | None
+    shift: Array | None
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Axpy(Op):
+    """a·x + y of three bottoms, where `a` has one value for each plane."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tile(Op):
+    axis: int
+    copies: int
+
+
+@dataclass(frozen=True, eq=False)
+class Reorg(Op):
+    """Depth-to-space if `reverse`; otherwise the inverse of that of the bottom's own shape."""
+
+    stride: int
+    reverse: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Op):
+    """The rows that the last bottom lists: of `table` plus `bias`, or else of the first bottom."""
+
+    table: Array | None = None
+    bias: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolate(Op):
+    """Cut `margins` (before, after) off an image, and resize it bilinearly, corner on corner."""
+
+    margins: tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class PoolWithPositions(Op):
+    """Max pooling whose second top has the position h·W + w of each first maximum."""
+
+    window: Window | None
+
+
+@dataclass(frozen=True, eq=False)
+class Unpool(Op):
+    """Each value goes to the position h·W + w that the second bottom gives, among zeros."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Op):
+    """`factor` times a sum over the axes from `axis` on."""
+
+    method: Literal["sum", "mean", "magnitudes", "squares"]
+    axis: int
+    factor: float
+
+
+@dataclass(frozen=True, eq=False)
+class Standardize(Op):
+    """y = (x - mean) / (deviation + eps) over the axes from `axis` on; x - mean without `eps`."""
+
+    axis: int
+    eps: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class ArgMax(Op):
+    """The indices of the `count` largest values along `axis`, the later of equal ones first.
+
+    `with_values` gives the values instead. Without an axis each sample is searched whole, and the
+    values follow the indices.
+    """
+
+    count: int
+    axis: int | None
+    with_values: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Region(Op):
+    """View the channels as (anchors, values), and activate some of the values.
+
+    Each array of `softmax_groups` is (groups, members), and holds indices of values.
+    """
+
+    anchors: int
+    logistic: tuple[slice, ...]
+    softmax_groups: tuple[Array, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class RoIPool(Op):
+    """Fast R-CNN's maximum of each bin, from features and RoIs of [image, x1, y1, x2, y2]."""
+
+    spatial_scale: float
+
+
+@dataclass(frozen=True, eq=False)
+class RoIAlign(Op):
+    """Caffe2's mean of bilinear samples in each bin. RoIs without an image are in the first."""
+
+    spatial_scale: float
+    sampling_ratio: int
+    aligned: bool
+
+
+@dataclass(frozen=True, eq=False)
+class PositionSensitivePool(Op):
+    """R-FCN's mean of each bin of each RoI, each in a channel of its own."""
+
+    spatial_scale: float
+
+
+@dataclass(frozen=True, eq=False)
+class Propose(Op):
+    """Faster R-CNN's Proposal, whose bottoms it has. The number of RoIs depends on their values.
+
+    `anchors` (A, 4) are the first cell's, in inclusive pixels. A cut of 0 or less keeps everything.
+    """
+
+    anchors: Array
+    stride: float
+    min_size: float
+    cut_before_nms: int
+    cut_after_nms: int
+    nms_threshold: float
+
+
+@dataclass(frozen=True, eq=False)
+class Detect(Op):
+    """SSD's DetectionOutput, whose bottoms it has. The number of rows depends on their values."""
+
+    param: DetectionOutputParameter

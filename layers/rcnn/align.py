@@ -4,6 +4,7 @@ from caffe_py.device import Array
 from caffe_py.errors import LimitError, UnsupportedError
 from caffe_py.kernels.roi_align import Samples, sample_bins, spread_bins
 from caffe_py.layer import Blobs
+from caffe_py.plan import ops
 from caffe_py.registry import register
 
 from .base import RoILayer, Span
@@ -58,6 +59,9 @@ class ROIAlign(_Interpolating):
         else:
             number = xp.maximum(xp.ceil(step), 0).astype(xp.int64)
         return Samples(start[:, None] + self.bin_offsets(size, bins)[:, :-1], step, number)
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.RoIAlign(self.spatial_scale, max(self.sampling_ratio, 0), self.aligned)
 
 
 @register("ROIAlignment")

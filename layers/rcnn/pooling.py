@@ -4,6 +4,7 @@ from caffe_py.device import Array, array_module
 from caffe_py.errors import ShapeError
 from caffe_py.kernels import roi_pooling
 from caffe_py.layer import Blobs
+from caffe_py.plan import ops
 from caffe_py.registry import register
 
 from .base import RoILayer, Span
@@ -30,6 +31,9 @@ class ROIPooling(RoILayer):
         offsets = self.bin_offsets(self.xp.maximum(end - start + 1, 1), bins)
         # In float64 the sum is exact, as it is in Caffe, which adds the start after rounding.
         return _covering_cells(offsets.astype(self.xp.float64) + start[:, None], extent)
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.RoIPool(self.spatial_scale)
 
 
 @register("PSROIPooling")
@@ -67,6 +71,9 @@ class PSROIPooling(RoILayer):
         start, end = span
         offsets = self.bin_offsets(self.xp.maximum(end - start, 0.1), bins)
         return _covering_cells(offsets + start[:, None], extent)
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.PositionSensitivePool(self.spatial_scale)
 
 
 def _round_away(values: Array) -> Array:

@@ -9,6 +9,7 @@ from caffe_py.device import Array, to_host
 from caffe_py.errors import DataError, ShapeError
 from caffe_py.kernels.nms import nms
 from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import PriorBoxParameter
 from caffe_py.registry import register
 
@@ -84,3 +85,9 @@ class Proposal(Layer):
         y, x = xp.indices((height, width), self.dtype) * self.settings.feat_stride
         anchors: Array = first + xp.stack([x, y, x, y], axis=-1).reshape(-1, 1, 4)
         return anchors.reshape(-1, 4)
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        s = self.settings
+        return ops.Propose(
+            s.anchors(), s.feat_stride, s.min_size, s.pre_nms_topn, s.post_nms_topn, s.nms_thresh
+        )

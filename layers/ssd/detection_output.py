@@ -10,6 +10,7 @@ from caffe_py.device import Array, Shape, to_host
 from caffe_py.errors import ModelError
 from caffe_py.kernels.detection import Rules, detect
 from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.plan import ops
 from caffe_py.registry import register
 
 from .inputs import check_predictions, class_count, count_priors
@@ -134,6 +135,9 @@ class DetectionOutput(Layer):
 
     def allows_force_backward(self, bottom_index: int) -> bool:
         return False
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
+        return ops.Detect(self.param) if self._results is None else None
 
 
 def _float32(blob: Blob, *shape: int) -> Array:

@@ -42,4 +42,4 @@ class Permute(Layer):
             bottom[0].writable_grad().transpose(self.order)[...] = top[0].grad
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Reshape() if self.is_identity else ops.Transpose(self.order)
+        return ops.Identity() if self.is_identity else ops.Transpose(self.order)

@@ -11,6 +11,7 @@ from caffe_py.device import Array, to_host
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.formats.darknet_tree import read_class_map, read_tree
 from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import TRAIN, LayerParameter
 from caffe_py.registry import register
 from caffe_py.softmax import sigmoid, softmax
@@ -98,6 +99,12 @@ class Region(Layer):
         """A view as (N·A, values, H, W)."""
         num, channels, height, width = array.shape
         return array.reshape(num * self.param.num, channels // self.param.num, height, width)
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
+        if len(bottom) > 1:  # with the truth, it is a loss
+            return None
+        logistic = (*self._logistic, *self._logistic_classes)
+        return ops.Region(self.param.num, logistic, tuple(self._softmax_groups))
 
 
 class RegionWithLoss(Region):

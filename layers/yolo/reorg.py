@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from caffe_py.device import Array
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
+from caffe_py.plan import ops
 from caffe_py.registry import register
 
 
@@ -54,3 +55,6 @@ class Reorg(Layer):
             target.reshape(self._wide)[...] = source.reshape(self._deep).transpose(0, 3, 4, 1, 5, 2)
         else:
             target.reshape(self._deep)[...] = source.reshape(self._wide).transpose(0, 3, 5, 1, 2, 4)
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Reorg(self.stride, self.reverse)

@@ -1,0 +1,176 @@
+"""Writers for the operators that work value by value, or sum along axes."""
+
+import functools
+import math
+
+import numpy as np
+
+from ...device import Array
+from ...plan import ops
+from .builder import FLOAT, Bottoms, Builder, Tensor, Tops, fixed, write
+
+_COMBINATIONS = {"sum": "Add", "product": "Mul", "max": "Max"}
+_FUNCTIONS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "abs": "Abs", "exp": "Exp"}
+_REDUCTIONS = {"mean": "ReduceMean", "magnitudes": "ReduceL1", "squares": "ReduceSumSquare"}
+
+
+def _lined_up(values: Array | float, x: Tensor, axis: int = 1) -> Array:
+    """ONNX broadcasts from the last axis, and Caffe from `axis`."""
+    array = np.asarray(values, np.float32)
+    spare = len(x.dims) - axis - array.ndim if array.ndim else 0
+    return array.reshape(array.shape + (1,) * spare)
+
+
+def _lined_up_tensor(onnx: Builder, operand: Tensor, x: Tensor, axis: int) -> str:
+    spare = len(x.dims) - axis - len(operand.dims) if operand.dims else 0
+    return onnx.view(operand, operand.dims + (1,) * spare)
+
+
+@write.register
+def affine(op: ops.Affine, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
+    if np.ndim(op.scale) == 0:
+        return onnx.affine(bottom[0].name, op.scale, _lined_up(op.shift, bottom[0]))
+    zeros = np.zeros(np.shape(op.scale))
+    epsilon = 2.0**-16  # some runtimes refuse 0; this one adds to the variance exactly
+    statistics = zeros, zeros + (1 - epsilon)
+    operands = bottom[0].name, op.scale, zeros + op.shift, *statistics
+    return onnx.add("BatchNormalization", *operands, epsilon=epsilon)
+
+
+@write.register
+def general_affine(op: ops.GeneralAffine, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
+    x, y = bottom[0], bottom[0].name
+    if len(bottom) > 1:
+        y = onnx.add("Mul", y, _lined_up_tensor(onnx, bottom[1], x, op.axis))
+    scale = 1.0 if op.scale is None else _lined_up(op.scale, x, op.axis)
+    return onnx.affine(y, scale, 0.0 if op.shift is None else _lined_up(op.shift, x, op.axis))
+
+
+@write.register
+def broadcast(op: ops.Broadcast, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
+    operand = _lined_up_tensor(onnx, bottom[1], bottom[0], op.axis)
+    return onnx.add(_COMBINATIONS[op.operation], bottom[0].name, operand)
+
+
+@write.register
+def axpy(op: ops.Axpy, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
+    gate, x, y = bottom
+    factors = onnx.view(gate, x.dims[:2] + (1,) * len(x.dims[2:]))
+    return onnx.add("Add", onnx.add("Mul", x.name, factors), y.name)
+
+
+@write.register
+def eltwise(op: ops.Eltwise, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
+    weights = op.coefficients or (1.0,) * len(bottom)
+    terms = [onnx.affine(x.name, weight) for x, weight in zip(bottom, weights, strict=True)]
+    return functools.reduce(functools.partial(onnx.add, _COMBINATIONS[op.operation]), terms)
+
+
+@write.register
+def activation(op: ops.Activation, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
+    x = bottom[0].name
+    if np.ndim(op.slope):
+        x = onnx.add("PRelu", x, _lined_up(op.slope, bottom[0]))
+    elif op.slope:
+        x = onnx.add("LeakyRelu", x, alpha=float(op.slope))
+    elif (op.low, op.high) == (0, math.inf):
+        return onnx.add("Relu", x)
+    else:
+        return onnx.add("Clip", x, float(op.low), float(op.high))
+    return x if op.high == math.inf else onnx.add("Min", x, float(op.high))
+
+
+@write.register
+def function(op: ops.Function, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
+    x, constant = onnx.affine(bottom[0].name, op.scale, op.shift), float(op.constant)
+    match op.name:
+        case "log":
+            return onnx.affine(onnx.add("Log", x), constant)
+        case "power":
+            return onnx.add("Pow", x, constant)
+        case "elu":
+            return onnx.add("Elu", x, alpha=constant)
+        case "softplus":
+            return onnx.add("Softplus", x)
+        case "swish":
+            return onnx.add("Mul", x, onnx.add("Sigmoid", onnx.affine(x, constant)))
+        case "step":
+            return onnx.add("Cast", onnx.add("Greater", x, constant), to=FLOAT)
+    return onnx.add(_FUNCTIONS[op.name], x)
+
+
+@write.register
+def softmax(op: ops.Softmax, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
+    return onnx.add("Softmax", bottom[0].name, axis=op.axis)
+
+
+@write.register
+def normalize(op: ops.Normalize, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
+    x, dims = bottom[0]
+    axes = list(range(1, len(dims))) if op.across_spatial else [1]
+    energy = onnx.add("ReduceSum", onnx.add("Mul", x, x), axes)
+    unit = onnx.add("Div", x, onnx.add("Sqrt", onnx.add("Add", energy, float(op.eps))))
+    return onnx.affine(unit, _lined_up(op.scale, bottom[0]))
+
+
+@write.register
+def reduce(op: ops.Reduce, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
+    x, axes = bottom[0].name, list(range(op.axis, len(bottom[0].dims)))
+    if op.method == "sum":
+        return onnx.affine(onnx.add("ReduceSum", x, axes, keepdims=0), op.factor)
+    return onnx.affine(onnx.add(_REDUCTIONS[op.method], x, axes=axes, keepdims=0), op.factor)
+
+
+@write.register
+def standardize(op: ops.Standardize, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
+    x, axes = onnx.view(bottom[0], top[0]), list(range(op.axis, len(top[0])))
+    centred = onnx.add("Sub", x, onnx.add("ReduceMean", x, axes=axes))
+    if op.eps is None:
+        return centred
+    variance = onnx.add("ReduceMean", onnx.add("Mul", centred, centred), axes=axes)
+    return onnx.add("Div", centred, onnx.add("Add", onnx.add("Sqrt", variance), float(op.eps)))
+
+
+@write.register
+def arg_max(op: ops.ArgMax, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
+    x, dims = bottom[0]
+    if op.axis is None:
+        x, axis, searched = onnx.add("Flatten", x), 1, dims[1:]
+    else:
+        axis, searched = op.axis, dims[op.axis : op.axis + 1]
+    if op.count == 1:
+        indices = onnx.add("ArgMax", x, axis=axis, select_last_index=1)
+    else:  # of equal values TopK takes the earlier, so it is shown them backwards
+        backwards = np.arange(math.prod(fixed(searched)))[::-1]
+        mirrored = onnx.add("Gather", x, backwards, axis=axis)
+        _, places = onnx.add_several(2, "TopK", mirrored, [op.count], axis=axis)
+        indices = onnx.add("Sub", int(backwards[0]), places)
+    if op.axis is not None and op.with_values:
+        return onnx.add("GatherElements", x, indices, axis=axis)
+    result = onnx.add("Cast", indices, to=FLOAT)
+    if op.with_values:
+        result = onnx.add("Concat", result, onnx.add("GatherElements", x, indices, axis=1), axis=1)
+    return onnx.reshape(result, top[0], dims[:1]) if op.axis is None else result
+
+
+@write.register
+def region(op: ops.Region, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
+    channels, height, width = fixed(top[0][1:])
+    lead, cells = (top[0][0], op.anchors), height * width
+    values = np.arange(channels // op.anchors)
+    x = onnx.view(bottom[0], (*lead, len(values), cells))
+    # The raw values, then the activated ones; a last Gather picks each value's own.
+    parts, source = [x], values.copy()
+    logistic = np.concatenate([values[part] for part in op.logistic])
+    end = len(values)
+    for members in (logistic, *op.softmax_groups):
+        part = onnx.add("Gather", x, members, axis=2)
+        if members is logistic:
+            parts.append(onnx.add("Sigmoid", part))
+        else:
+            part = onnx.add("Softmax", part, axis=3)
+            parts.append(onnx.reshape(part, (*lead, members.size, cells), lead))
+        source[members.ravel()] = end + np.arange(members.size)
+        end += members.size
+    activated = onnx.add("Gather", onnx.add("Concat", *parts, axis=2), source, axis=2)
+    return onnx.reshape(activated, top[0], lead)

@@ -1,0 +1,163 @@
+"""Runs an exported model in ONNX Runtime, and compares it with the net that it came from."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ...device import Array, Shape
+from ...errors import UnsupportedError
+from ...extras import require
+from ...net import Net
+from ...net.node import Node
+from ...parity.arrays import Stored
+from ...parity.comparison import Comparison, compare
+from ...parity.metrics import Metrics
+from ...plan import ops
+from .export import output_names
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+TOLERANCE = 1e-3
+"""As a share of a blob's peak. The rounding of all layers adds up in it."""
+
+_DECIDING = (
+    *(ops.Detect, ops.Propose, ops.ArgMax, ops.PoolWithPositions),
+    *(ops.RoIPool, ops.PositionSensitivePool),
+)
+
+
+class Finding(NamedTuple):
+    blob: str
+    shape: Shape
+    comparison: Comparison
+
+
+def check_onnx(
+    net: Net, model: "ModelProto", outputs: Sequence[str] | None = None
+) -> list[Finding]:
+    """Compare `export_onnx(net, outputs)` with the net on seeded random inputs.
+
+    This happens at the net's batch size and, if that is free, at twice that. The net's blobs are
+    overwritten.
+    """
+    names = output_names(net, outputs)
+    net._fast_path.settle()
+    nodes = _nodes_behind(net, names)
+    in_model = {name for node in model.graph.node for name in node.output}
+    sources = {b.data_memory: name for name, b in reversed(net.blobs.items()) if name in in_model}
+    handovers = {
+        node: [sources[blob.data_memory] for blob in node.bottom if blob.data_memory in sources]
+        for node in nodes
+        if _decides(node)
+    }
+    tensors = dict(zip(names, (output.name for output in model.graph.output), strict=True))
+    extra = sorted({name for shared in handovers.values() for name in shared} - tensors.keys())
+    tensors |= {name: name for name in extra}
+    session, writers = _session(model, extra), {blob: node for node in nodes for blob in node.top}
+
+    def finding(name: str, theirs: Array) -> Finding:
+        blob = net.blobs[name]
+        return Finding(name, theirs.shape, _compare(writers[blob], blob.host_array(), theirs))
+
+    findings = []
+    for feeds in _feeds(net, model):
+        with _runtime_errors():
+            theirs = dict(zip(tensors, session.run(list(tensors.values()), feeds), strict=True))
+        for node in nodes:
+            for name in handovers.get(node, ()):
+                findings.append(finding(name, theirs[name]))
+                if theirs[name].shape == net.blobs[name].shape:
+                    net.blobs[name].load(theirs[name])
+            node.forward()
+        findings += [finding(name, theirs[name]) for name in names]
+    return findings
+
+
+def _nodes_behind(net: Net, names: Sequence[str]) -> list[Node]:
+    needed, nodes = {net.blobs[name].data_memory for name in names}, []
+    for node in reversed(net.nodes):
+        if any(blob.data_memory in needed for blob in node.top):
+            needed.update(blob.data_memory for blob in node.bottom)
+            nodes.append(node)
+    return nodes[::-1]
+
+
+def _decides(node: Node) -> bool:
+    """Whether rounding in the bottoms can change the tops by much.
+
+    The bottoms of such a layer are compared, and then ours runs on ONNX Runtime's.
+    """
+    op = node.layer.describe(node.bottom, node.top)
+    is_step = isinstance(op, ops.Function) and op.name == "step" and node.top != node.bottom
+    return is_step or isinstance(op, _DECIDING)
+
+
+@contextmanager
+def _runtime_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's have no base class of their own
+        raise UnsupportedError(f"ONNX Runtime cannot run the exported model: {error}") from error
+
+
+def _session(model: "ModelProto", extra_outputs: Sequence[str]) -> Any:
+    runtime = require("onnxruntime", "Checking an ONNX model")
+    addition = type(model)()
+    for name in extra_outputs:
+        addition.graph.output.add(name=name)
+    content = model.SerializeToString() + addition.SerializeToString()  # which merges them
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4  # its errors come as exceptions too
+    with _runtime_errors():
+        return runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+
+def _feeds(net: Net, model: "ModelProto") -> Iterator[dict[str, Array]]:
+    """Put new values into the net's inputs, and yield those that the model takes."""
+    dims = {info.name: info.type.tensor_type.shape.dim for info in model.graph.input}
+    free = {name for name, sizes in dims.items() if any(size.dim_param for size in sizes)}
+    shapes = {name: net.blobs[name].shape for name in dims}
+    rng = np.random.default_rng(0)
+    try:
+        for factor in (2, 1) if free else (1,):
+            for name in free:
+                net.blobs[name].reshape(shapes[name][0] * factor, *shapes[name][1:])
+            feeds = {name: _random_input(net, name, rng).astype(np.float32) for name in dims}
+            for name, array in feeds.items():
+                net.blobs[name].load(array)
+            yield feeds
+    finally:
+        for name, shape in shapes.items():
+            net.blobs[name].reshape(*shape)
+
+
+def _random_input(net: Net, name: str, rng: np.random.Generator) -> Array:
+    """Noise, unless a layer reads the input as indices, RoIs or an image's size."""
+    blob = net.blobs[name]
+    for node in net.nodes:
+        if not node.bottom or node.bottom[-1].data_memory is not blob.data_memory:
+            continue
+        match node.layer.describe(node.bottom, node.top):
+            case ops.Lookup() | ops.Unpool():
+                return np.zeros(blob.shape)
+            case ops.Propose(stride=stride):
+                return np.resize([*(stride * n for n in node.bottom[0].shape[2:]), 1], blob.shape)
+            case ops.RoIPool() | ops.RoIAlign() | ops.PositionSensitivePool():
+                rois = np.zeros((blob.num, math.prod(blob.shape[1:])))
+                rois[:, -4:] = np.sort(rng.integers(0, 128, (blob.num, 2, 2)), 1).reshape(-1, 4)
+                return rois.reshape(blob.shape)
+    return rng.standard_normal(blob.shape)
+
+
+def _compare(writer: Node, ours: Array, theirs: Array) -> Comparison:
+    if ours.shape != theirs.shape and writer.type != "DetectionOutput":
+        problem = f"ONNX Runtime gives the shape {theirs.shape}, not {ours.shape}"
+        return Comparison(Metrics(math.inf, problem=problem), TOLERANCE)
+    if ours.shape == theirs.shape:
+        undefined = np.isnan(ours) & np.isnan(theirs)  # as the logarithm of a negative input is
+        ours, theirs = np.where(undefined, 0, ours), np.where(undefined, 0, theirs)
+    return compare(writer, writer.bottom, ours, Stored(theirs), TOLERANCE)
