@@ -71,8 +71,7 @@ def check_parity(
         checks = (ForwardCheck(graph, one, fed, entries, tolerances) for one in readings)
         forward = next(checks).run(progress)
         while forward.failures and (other := next(checks, None)):
-            # On a tie, a dump that is consistent with itself is the likelier.
-            forward = min(other.run(progress), forward, key=lambda check: len(check.failures))
+            forward = min(forward, other.run(progress), key=lambda check: len(check.failures))
         _diagnose(forward, progress)
         findings += [*_drift(forward.rows), *_other_files(dump, deploy, weights)]
         return ParityResult(

@@ -243,7 +243,7 @@ class ForwardCheck:
         row.tolerance, row.notes, row.boxes = found.tolerance, found.notes, found.boxes
         if row.status in ("ok", "failed"):
             row.own = found.metrics
-        if row.own and self._has_real_pass:
+        if row.own and self._has_real_pass and node.type != "Split":
             real_bottoms = node.bottom if node.type == "DetectionOutput" else bottoms
             whole = compare(node, real_bottoms, real.host_array(), verdict.stored, found.tolerance)
             row.accumulated, row.accumulated_boxes = whole.metrics, whole.boxes

@@ -38,9 +38,9 @@ def measure(ours: Array, reference: Array, precision: Precision = EXACT) -> Metr
         return Metrics(
             math.inf, problem=f"the reference has the shape {reference.shape}, not {ours.shape}"
         )
-    if ours.size == 0:
-        return Metrics(0.0, 0.0, 0.0, 1.0, math.inf)
     flat, flat_reference = ours.reshape(-1), reference.reshape(-1)
+    if np.array_equal(flat[:_CHUNK], flat_reference[:_CHUNK]) and (flat == flat_reference).all():
+        return Metrics(0.0, 0.0, 0.0, 1.0, math.inf)
     worst = 0
     largest = excess = peak = 0.0
     sums = np.zeros(4)

@@ -94,12 +94,17 @@ def placements(
             return choice
         return found.best if trusted and not found.allows(choice) else choice
 
-    readings = [fixed | {m.entry: m.candidates[likeliest(*m)] for m in open_matches}]
-    for side in [habit] if votes else [habit, AFTER, BEFORE]:
-        reading = fixed | {m.entry: m.candidates[usual(m.candidates, side)] for m in open_matches}
-        if reading not in readings:
-            readings.append(reading)
-    return readings
+    def uniform(side: str) -> Placement:
+        return fixed | {m.entry: m.candidates[usual(m.candidates, side)] for m in open_matches}
+
+    # A dump that is consistent with itself comes first: a missing ReLU looks like an exception.
+    readings = [
+        uniform(habit),
+        fixed | {m.entry: m.candidates[likeliest(*m)] for m in open_matches},
+    ]
+    if not votes:
+        readings.append(uniform(AFTER if habit == BEFORE else BEFORE))
+    return [one for index, one in enumerate(readings) if one not in readings[:index]]
 
 
 def _votes(evidence: Mapping[Entry, _Evidence], voters: set[Entry]) -> Counter[str]:

@@ -45,6 +45,6 @@ def test_it_strips_save_output_param_and_nothing_else(script):
 
 def test_it_compiles_under_python_2(script):
     python = shutil.which("python2.7")
-    if not python:
+    if not python or subprocess.run([python, "-V"], capture_output=True).returncode:
         pytest.skip("python2.7 is not on PATH")
     subprocess.run([python, "-m", "py_compile", script], check=True)

@@ -19,7 +19,7 @@ _HEAT = np.array([(16, 18, 48), (84, 32, 120), (190, 55, 100), (250, 140, 50), (
 _NOT_FINITE = (0, 255, 255)
 _MOST_PIXELS = 640
 _MOST_BOXES = 30
-_CAPTIONED_BOXES = 5
+_CAPTIONED_SCORE = 0.2
 
 
 def _png(pixels: Array) -> str:
@@ -128,13 +128,14 @@ def boxes_on_input(image: Array, index: int, boxes: Boxes) -> str:
     pixels = np.broadcast_to(pixels.transpose(1, 2, 0), (*pixels.shape[1:], 3))
     width, height = 400, round(400 * image.shape[1] / image.shape[2])
     parts = [f'<image width="{width}" height="{height}" href="{_png(pixels)}"/>']
+    captions: list[tuple[float, float, str]] = []
     for side, rows, alone in (
         ("theirs", boxes.reference, boxes.only_reference),
         ("mine", boxes.ours, boxes.only_ours),
     ):
         chosen = np.flatnonzero(rows[:, 0] == index)
         chosen = chosen[np.lexsort((-rows[chosen, 2], ~alone[chosen]))][:_MOST_BOXES]
-        for rank, i in enumerate(chosen):
+        for i in chosen:
             left, top, right, bottom = (
                 rows[i, 3:].clip(0, 1) * [width, height, width, height]
             ).round(1)
@@ -145,8 +146,11 @@ def boxes_on_input(image: Array, index: int, boxes: Boxes) -> str:
                 f'width="{max(right - left, 0):.1f}" height="{max(bottom - top, 0):.1f}" '
                 f'opacity="{strength:.2f}"><title>label {caption}</title></rect>'
             )
-            if rank < _CAPTIONED_BOXES and (alone[i] or (side == "mine" and rows[i, 2] > 0.3)):
-                parts.append(
-                    f'<text class="caption" x="{left + 4}" y="{top + 14}">{caption}</text>'
-                )
+            is_free = all(abs(left - x) > 50 or abs(top - y) > 14 for x, y, _ in captions)
+            if is_free and rows[i, 2] > _CAPTIONED_SCORE:
+                captions.append((left, top, caption))
+    parts += [
+        f'<text class="caption" x="{x}" y="{max(y - 6, 12)}">{text}</text>'
+        for x, y, text in captions
+    ]
     return _svg(width, height, "Both sets of boxes on the input", parts)

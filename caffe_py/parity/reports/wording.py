@@ -94,9 +94,8 @@ def remarks(result: ParityResult) -> list[str]:
     for rank, (side, count) in enumerate(sides.most_common()):
         names = [name for name, held in result.in_place.items() if held == side]
         which = f": {listed(names)}" if rank or count == 1 else ""
-        holds = "holds the value" if count == 1 else "hold the value"
-        layers = f"{side} the in-place layers that follow"
-        lines.append(f"{plural(count, 'name')} {holds} from {layers}{which}.")
+        holds = f"hold{'s' * (count == 1)} the value {side} the in-place layers"
+        lines.append(f"{plural(count, 'name')} {holds}{which}.")
     noted = (row for row in (*result.layers, *result.gradients) if row.status == "ok")
     by_note: dict[str, list[str]] = {}
     for row in noted:
