@@ -44,6 +44,8 @@ def run(args: argparse.Namespace) -> int:
     from caffe_py.formats.onnx import export_onnx
 
     target = args.output or Path(f"{args.weights.stem}.onnx")
+    if args.output is None and target.exists():
+        raise FormatError(f"{target} exists. To replace it, name it with --output.")
     net = Net(args.deploy, weights=args.weights)
     if target.exists() and any(map(target.samefile, (args.deploy, args.weights))):
         raise FormatError(f"{target} is one of the model's own files. Choose another --output.")

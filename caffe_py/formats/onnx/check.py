@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ...cpu.threads import get_num_threads
 from ...device import Array, Shape
 from ...errors import UnsupportedError
 from ...extras import require
@@ -48,9 +49,9 @@ def check_onnx(
     net._fast_path.settle()
     nodes = _nodes_behind(net, names)
     in_model = {name for node in model.graph.node for name in node.output}
-    sources = {b.data_memory: name for name, b in reversed(net.blobs.items()) if name in in_model}
+    unsplit = {top: n.bottom_names[0] for n in nodes if n.type == "Split" for top in n.top_names}
     handovers = {
-        node: [sources[blob.data_memory] for blob in node.bottom if blob.data_memory in sources]
+        node: sorted({unsplit.get(name, name) for name in node.bottom_names} & in_model)
         for node in nodes
         if _decides(node)
     }
@@ -111,6 +112,7 @@ def _session(model: "ModelProto", extra_outputs: Sequence[str]) -> Any:
         addition.graph.output.add(name=name)
     content = model.SerializeToString() + addition.SerializeToString()  # which merges them
     options = runtime.SessionOptions()
+    options.intra_op_num_threads = get_num_threads()
     options.log_severity_level = 4  # its errors come as exceptions too
     with _runtime_errors():
         return runtime.InferenceSession(content, options, ["CPUExecutionProvider"])

@@ -50,7 +50,8 @@ def position_sensitive_pool(
     """Each bin's mean is a product with weights for the rows, and others for the columns."""
     add, (features, dims) = onnx.add, bottom[0]
     (channels, bins, _), (height, width) = fixed(top[0][1:]), fixed(dims[2:])
-    rois = _roi_rows(onnx, bottom[1]).name
+    # One more RoI, which is cut off again, because ONNX Runtime's Einsum crashes on none.
+    rois = add("Pad", _roi_rows(onnx, bottom[1]).name, [0, 0, 1, 0])
     images, low, high = onnx.add_several(3, "Split", rois, [1, 2, 2], axis=1)
     low, high = (
         add("Mul", add("Sign", x), add("Floor", add("Add", add("Abs", x), 0.5)))
@@ -74,7 +75,7 @@ def position_sensitive_pool(
     rows = add("Einsum", is_own, weights(1, height), equation="rn,rih->rnih")
     x = onnx.view(bottom[0], (dims[0], channels, bins, bins, height, width))
     x = add("Einsum", x, weights(0, width), equation="ncijhw,rjw->rncijh")
-    return add("Einsum", x, rows, equation="rncijh,rnih->rcij")
+    return onnx.cut(add("Einsum", x, rows, equation="rncijh,rnih->rcij"), 0, 0, -1)
 
 
 @write.register
