@@ -12,6 +12,7 @@ NESTING_DEPTH = 32
 BLOB_AXES = 32  # as in Caffe
 BLOB_ELEMENTS = (1 << 31) - 1  # as in Caffe
 NET_BYTES = 256 << 30  # all of a net's blobs and parameters together
+WINDOW_SIDE = 1 << 20  # of a kernel, a stride, a padding or a dilation
 PRIORS_PER_CELL = 4096
 ROI_SAMPLING_RATIO = 1024
 SAMPLER_TRIALS = 1 << 20  # of all of a layer's batch samplers together

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from caffe_py import limits
 from caffe_py.blob import Blob
 from caffe_py.device import Array, Shape
-from caffe_py.errors import ModelError, ShapeError
+from caffe_py.errors import LimitError, ModelError, ShapeError
 from caffe_py.kernels.columns import fold, unfold
 from caffe_py.kernels.convolution import add_weight_gradient, convolve, convolve_transposed
 from caffe_py.layer import Blobs, Layer, at_least, exactly
@@ -13,6 +14,8 @@ from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import ConvolutionParameter
 from caffe_py.registry import register
 from caffe_py.window import Window
+
+from .support import require_window
 
 
 def _per_axis(param: ConvolutionParameter, field: str, rank: int, default: int) -> Shape:
@@ -44,6 +47,7 @@ class _Windowed(Layer):
         )
         if 0 in self.window.kernel + self.window.stride + self.window.dilation:
             raise ModelError("kernel_size must be given, and it, stride and dilation be above 0.")
+        require_window(self.window)
 
     def _output_shape(self, bottom: Blob, channels: int) -> Shape:
         expected = (self.channels, len(self.window.kernel))
@@ -56,7 +60,26 @@ class _Windowed(Layer):
         output_size = self._output_size(size)
         if min((*size, *output_size), default=1) < 1:
             raise ShapeError(f"The input of size {size} is too small for {self.window}.")
-        return (*bottom.shape[: self.axis], channels, *output_size)
+        shape = (*bottom.shape[: self.axis], channels, *output_size)
+        if math.prod(padded := self._padded(bottom.shape, shape)) > limits.BLOB_ELEMENTS:
+            raise LimitError(
+                f"A sample is padded to {padded}; the limit is {limits.BLOB_ELEMENTS:,} values."
+            )
+        return shape
+
+    def _padded(self, source: Shape, target: Shape) -> Shape:
+        """One sample of the side that the window slides over."""
+        channels, *size = source[self.axis :]
+        return (channels, *(n + 2 * pad for n, pad in zip(size, self.window.pad, strict=True)))
+
+    def working_values(self, bottom: Blobs, top: Blobs) -> int:
+        samples = math.prod(bottom[0].shape[: self.axis])
+        padded = self._padded(bottom[0].shape, top[0].shape)
+        values = super().working_values(bottom, top) + samples * math.prod(padded)
+        if len(self.window.kernel) != 2 or self.dtype != "float32":  # a sample is unfolded
+            windows = self.window._replace(pad=(0,) * len(padded[1:])).output_size(padded[1:])
+            values += math.prod((padded[0], *self.window.kernel, *windows))
+        return values
 
     def _output_size(self, size: Shape) -> Shape:
         return self.window.output_size(size)
@@ -174,6 +197,9 @@ class Deconvolution(Convolution):
 
     def _output_size(self, size: Shape) -> Shape:
         return self.window.input_size(size)
+
+    def _padded(self, source: Shape, target: Shape) -> Shape:
+        return super()._padded(target, source)
 
     def _apply(self, x: Array, bias: Array | None, y: Array) -> None:
         super()._apply_transposed(x, y)

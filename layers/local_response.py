@@ -12,7 +12,7 @@ from caffe_py.plan import ops
 from caffe_py.registry import register
 from caffe_py.window import Window
 
-from .support import KeptInput, ShapePreserving, require_image
+from .support import KeptInput, ShapePreserving, require_image, require_window
 
 
 @register("LRN")
@@ -23,6 +23,7 @@ class LRN(ShapePreserving):
         param = self.layer_param.lrn_param
         if param.local_size % 2 == 0:
             raise ModelError(f"local_size must be odd, but is {param.local_size}.")
+        require_window([(param.local_size,)])
         self.size, self.alpha, self.beta = param.local_size, param.alpha, param.beta
         self.across = param.norm_region == param.ACROSS_CHANNELS
         self.k = param.k if self.across else 1.0  # Caffe ignores k within a channel

@@ -22,7 +22,7 @@ from caffe_py.proto.caffe_pb2 import TRAIN, PoolingParameter
 from caffe_py.registry import register
 from caffe_py.window import Window
 
-from .support import require_image
+from .support import require_image, require_window
 
 
 def _pooled_size(window: Window, size: Shape, round_up: bool) -> Shape:
@@ -163,6 +163,7 @@ class Pooling(Layer):
         param = self.layer_param.pooling_param
         kernel, stride, pad = (_both_axes(param, f) for f in ("kernel_size", "stride", "pad"))
         self.window = None if param.global_pooling else Window(kernel, stride, pad, (1, 1))
+        require_window((kernel, stride, pad))
         self.round_up = param.ceil_mode and param.round_mode == param.CEIL
         if param.global_pooling and (kernel, stride, pad) != ((0, 0), (1, 1), (0, 0)):
             raise ModelError("global_pooling takes no kernel size, stride or pad.")

@@ -1,10 +1,11 @@
 """What several families of layers have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from caffe_py import limits
 from caffe_py.blob import Blob
-from caffe_py.device import Array
-from caffe_py.errors import DataError, ShapeError
+from caffe_py.device import Array, Shape
+from caffe_py.errors import DataError, LimitError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
 
 
@@ -52,6 +53,14 @@ def require_image(blob: Blob) -> tuple[int, int, int, int]:
 def require_channels(blob: Blob, channels: int) -> None:
     if blob.shape[1:2] != (channels,):
         raise ShapeError(f"Expected {channels} channels, but found the shape {blob.shape}.")
+
+
+def require_window(settings: Iterable[Shape]) -> None:
+    """Kernel sizes, strides, paddings and dilations."""
+    if (largest := max(max(sides, default=0) for sides in settings)) > limits.WINDOW_SIDE:
+        raise LimitError(
+            f"Its window has a setting of {largest:,}; the limit is {limits.WINDOW_SIDE:,}."
+        )
 
 
 def as_indices(values: Array, count: int, what: str) -> Array:

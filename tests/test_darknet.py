@@ -128,6 +128,7 @@ def test_a_cfg_as_users_save_it(write):
         ("[conv]\nxnor=1", ":6: .*xnor"),
         ("[conv]\nactivation=mish", ":6: .*mish"),
         ("[conv]\nfilters=$N", ":6: .*filters"),
+        ("[conv]\nactivation=", ":6: .*has no value"),
         ("[conv]\nstride=0", ":6: .*at least 1"),
         ("[conv]\nsize 3", ":6: Expected key=value"),
         ("[conv]\nsize=9", ":5: .*leaves nothing"),

@@ -30,6 +30,8 @@ class Section:
 
     def text(self, key: str, default: str = "") -> str:
         self._asked.add(key)
+        if key in self.options and not self.options[key][0]:
+            raise FormatError(f"{self.place(key)} {key} has no value. Give one, or drop the line.")
         return self.options[key][0] if key in self.options else default
 
     def numbers(self, key: str) -> list[float]:
@@ -79,8 +81,9 @@ def read_sections(path: StrPath) -> list[Section]:
         if header := re.fullmatch(r"\[(\w+)\]", line):
             sections.append(Section(header[1], str(path), number))
         elif sections and (option := re.fullmatch(r"([^=]+)=(.*)", line)):
-            if option[2]:
-                sections[-1].options.setdefault(option[1], (option[2], number))
+            options = sections[-1].options
+            if not options.get(option[1], ("",))[0]:
+                options[option[1]] = option[2], number
         elif line:
             if not sections:
                 refuse_impostor(written.encode(errors="replace"), path, "a Darknet cfg")

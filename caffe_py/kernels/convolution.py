@@ -1,5 +1,7 @@
 """Convolution and its two gradients. `columns` defines them; 2-D float32 goes to tuned kernels."""
 
+import math
+
 import numpy as np
 
 from ..cpu import eager
@@ -23,7 +25,9 @@ def convolve(
 
 @kernel
 def convolve_transposed(y: Array, weights: Array, window: Window, groups: int, x: Array) -> None:
-    (eager if _is_tuned(x, y) else columns).convolve_transposed(y, weights, window, groups, x)
+    # The tuned way has a filter for each phase of the stride, nearly all zero if that is long.
+    tuned = _is_tuned(x, y) and math.prod(window.stride) <= 16 * math.prod(window.kernel)
+    (eager if tuned else columns).convolve_transposed(y, weights, window, groups, x)
 
 
 @kernel

@@ -4,12 +4,11 @@ from caffe_py.device import Array
 from caffe_py.errors import LimitError, UnsupportedError
 from caffe_py.kernels.roi_align import Samples, sample_bins, spread_bins
 from caffe_py.layer import Blobs
+from caffe_py.limits import ROI_SAMPLING_RATIO
 from caffe_py.plan import ops
 from caffe_py.registry import register
 
 from .base import RoILayer, Span
-
-_MOST_SAMPLES = 1024
 
 
 class _Interpolating(RoILayer):
@@ -44,9 +43,9 @@ class ROIAlign(_Interpolating):
         param = self.layer_param.roi_align_param
         self.configure(param.pooled_h, param.pooled_w, param.spatial_scale)
         self.sampling_ratio, self.aligned = param.sampling_ratio, param.aligned
-        if self.sampling_ratio > _MOST_SAMPLES:
+        if self.sampling_ratio > ROI_SAMPLING_RATIO:
             raise LimitError(
-                f"sampling_ratio is {self.sampling_ratio}; the limit is {_MOST_SAMPLES}."
+                f"sampling_ratio is {self.sampling_ratio}; the limit is {ROI_SAMPLING_RATIO}."
             )
 
     def samples(self, span: Span, bins: int, extent: int) -> Samples:
