@@ -65,7 +65,7 @@ def check_parity(
         findings = [*duplicate_names(net), *fill_weights(net, weights, dump.recording)]
         fed = _feed(graph, entries)
         gradients = BackwardCheck(graph, dump, fed, tolerances) if backward else None
-        net.forward()
+        net.forward(blobs=_blobs_to_keep(graph, matches))
 
         readings = placements(graph, matches, fed, tolerances.default, progress)
         checks = (ForwardCheck(graph, one, fed, entries, tolerances) for one in readings)
@@ -118,6 +118,13 @@ def _feed(graph: Graph, entries: Mapping[Write, Entry]) -> dict[Write, Blob]:
         fed[write] = to_blob(stored if array is None else array)
         blob.load(fed[write].host_array())
     return fed
+
+
+def _blobs_to_keep(graph: Graph, matches: list[Match]) -> list[str]:
+    """Asked for beforehand, these hold the fused plan's own values, and cost no second pass."""
+    writes = [write for match in matches for write in match.candidates]
+    writes += [source for write in writes for source in graph.value_sources(write.node)]
+    return [name for name in dict.fromkeys(map(graph.blob_name, writes)) if name in graph.net.blobs]
 
 
 def _diagnose(forward: ForwardCheck, progress: Progress) -> None:
