@@ -1,0 +1,33 @@
+"""2-D pooling, with a thread for each value that is written."""
+
+import math
+
+from ..device import Array, Shape
+from ..kernels.pooling import LOWEST
+from ..window import Window
+from .launch import launch
+
+
+def max_pool(x: Array, window: Window, y: Array, cells: Array) -> None:
+    arguments = (*_geometry(x, window, y), x, LOWEST, y, cells)
+    launch("pooling.max_pool", x.dtype, y.size, y.size, *arguments)
+
+
+def max_pool_backward(dy: Array, cells: Array, dx: Array) -> None:
+    dx.fill(0)
+    arguments = (math.prod(dy.shape[2:]), math.prod(dx.shape[2:]), dy, cells, dx)
+    launch("pooling.max_pool_backward", dy.dtype, dy.size, dy.size, *arguments)
+
+
+def average_pool(x: Array, window: Window, divisors: Array, y: Array) -> None:
+    arguments = (*_geometry(x, window, y), x, divisors, y)
+    launch("pooling.average_pool", x.dtype, y.size, y.size, *arguments)
+
+
+def average_pool_backward(dy: Array, window: Window, divisors: Array, dx: Array) -> None:
+    arguments = (*_geometry(dx, window, dy), dy, divisors, dx)
+    launch("pooling.average_pool_backward", dy.dtype, dx.size, dx.size, *arguments)
+
+
+def _geometry(x: Array, window: Window, y: Array) -> Shape:
+    return (*x.shape[2:], *y.shape[2:], *window.kernel, *window.stride, *window.pad)

@@ -1,0 +1,56 @@
+// `features` is (N, channels, height, width), and `pooled` (RoIs, outputs, down, across).
+
+#define SIZES Index channels, Index height, Index width, Index outputs, Index down, Index across
+
+__device__ Span span_at(const Index* spans, Index bin) {
+  return Span{spans[2 * bin], spans[2 * bin + 1]};
+}
+
+KERNEL max_of_bins(Index count, SIZES, const Real* features, const int* images, Real* pooled,
+                   const Index* row_spans, const Index* column_spans, Real lowest, int* winners) {
+  FOR_EACH(i, count) {
+    Place at(i, outputs, down, across);
+    if (images[at.n] < 0) continue;
+    const Real* plane = features + (images[at.n] * channels + at.c) * height * width;
+    Span rows = span_at(row_spans, at.n * down + at.y);
+    Span columns = span_at(column_spans, at.n * across + at.x);
+    Real best = rows.first < rows.stop && columns.first < columns.stop ? lowest : Real(0);
+    Index winner = -1;
+    for (Index h = rows.first; h < rows.stop; ++h)
+      for (Index cell = h * width + columns.first; cell < h * width + columns.stop; ++cell)
+        if (plane[cell] > best) {
+          best = plane[cell];
+          winner = cell;
+        }
+    pooled[i] = best;
+    winners[i] = (int)winner;
+  }
+}
+
+KERNEL spread_to_winners(Index count, SIZES, Real* features, const int* images, const Real* pooled,
+                         const int* winners) {
+  FOR_EACH(i, count) {
+    Place at(i, outputs, down, across);
+    if (images[at.n] < 0 || winners[i] < 0) continue;
+    atomicAdd(features + (images[at.n] * channels + at.c) * height * width + winners[i], pooled[i]);
+  }
+}
+
+// Fills `pooled` from `features` or, with `backward`, adds its transpose to `features`.
+KERNEL own_channel(Index count, SIZES, Real* features, const int* images, Real* pooled,
+                   const Index* row_spans, const Index* column_spans, Index backward) {
+  FOR_EACH(i, count) {
+    Place at(i, outputs, down, across);
+    if (images[at.n] < 0) continue;
+    Real* plane = features + (images[at.n] * channels + i % channels) * height * width;
+    Span rows = span_at(row_spans, at.n * down + at.y);
+    Span columns = span_at(column_spans, at.n * across + at.x);
+    double area = (double)(rows.stop - rows.first) * (columns.stop - columns.first), total = 0;
+    for (Index h = rows.first; h < rows.stop; ++h)
+      for (Index w = columns.first; w < columns.stop; ++w) {
+        if (backward) atomicAdd(plane + h * width + w, (Real)(pooled[i] / area));
+        else total += plane[h * width + w];
+      }
+    if (!backward) pooled[i] = (Real)(total / larger(area, 1.0));
+  }
+}

@@ -1,0 +1,113 @@
+"""One-layer nets that between them reach every CUDA kernel, with their inputs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from caffe_py.boxes import to_corners
+from caffe_py.device import Array
+
+
+class Case(NamedTuple):
+    type: str
+    settings: str
+    bottoms: tuple[Array, ...]
+
+
+def families() -> dict[str, list[Case]]:
+    rng = np.random.default_rng(0)
+
+    def normal(*shape: int) -> Array:
+        return rng.standard_normal(shape)
+
+    def boxes(count: int) -> Array:
+        return to_corners(rng.uniform([0, 0, 0.1, 0.1], [1, 1, 0.5, 0.5], (count, 4)))
+
+    def cases(kinds: str, settings: str, *bottoms: Array) -> list[Case]:
+        return [Case(kind, settings, bottoms) for kind in kinds.split()]
+
+    x, other = normal(2, 2, 8, 9, 11)
+    tied = np.round(x)
+    scores, labels = normal(6, 5), rng.integers(5, size=6)
+    rois = np.column_stack([rng.integers(2, size=12), 20 * boxes(12)])
+
+    # Boxes are thresholded and ranked. Coarse values tie exactly or differ clearly.
+    priors = np.stack([boxes(300), np.full((300, 4), 0.1)]).reshape(1, 2, -1)
+    offsets, confidences = normal(2, 300 * 4), rng.integers(64, size=(2, 300 * 3)) / 64
+    owners = [[0, 1, 0], [0, 2, 0], [0, 1, 1], [1, 2, 0]]
+    truths = np.column_stack([owners, boxes(4), np.zeros(4)])[None, None]
+    darknet_truths = np.zeros((2, 150))
+    darknet_truths[:, :5] = 0.4, 0.6, 0.3, 0.2, 1
+
+    window = "kernel_size: 3 stride: 2 pad: 1"
+    bins = "pooled_h: 3 pooled_w: 2 spatial_scale: 0.5"
+    return {
+        "Convolution": [
+            *cases(
+                "Convolution Deconvolution",
+                f"convolution_param {{ num_output: 6 group: 2 {window} }}",
+                x,
+            ),
+            *cases("Convolution", f"convolution_param {{ num_output: 16 group: 8 {window} }}", x),
+            *cases("InnerProduct", "inner_product_param { num_output: 7 }", x),
+        ],
+        "Pooling": [
+            *cases("Pooling", f"pooling_param {{ pool: MAX {window} }}", tied),
+            *cases("Pooling", f"pooling_param {{ pool: AVE {window} }}", x),
+            *cases("SPP", "spp_param { pyramid_height: 2 }", x),
+        ],
+        "Activations": cases("ReLU ReLU6 PReLU ELU Sigmoid TanH BNLL AbsVal Softmax", "", 4 * x),
+        "Normalization": [
+            *cases("BatchNorm MVN Normalize Bias", "", x),
+            *cases("Scale", "scale_param { bias_term: true }", x),
+            *cases("LRN", "lrn_param { local_size: 3 }", x),
+            *cases("LRN", "lrn_param { norm_region: WITHIN_CHANNEL }", x),
+        ],
+        "Rearranging": [
+            *cases("Concat Eltwise", "", x, other),
+            *cases("Eltwise", "eltwise_param { operation: MAX }", tied, np.round(other)),
+            *cases("Permute", "permute_param { order: [0, 2, 3, 1] }", x),
+            *cases("Interp", "interp_param { height: 12 width: 7 }", x),
+            *cases("Upsample", "upsample_param { scale: 2 }", x),
+            *cases("ArgMax", "argmax_param { axis: 1 top_k: 3 }", tied),
+            *cases("Embed", "embed_param { num_output: 3 input_dim: 5 }", labels),
+        ],
+        "Recurrent": cases(
+            "LSTM RNN", "recurrent_param { num_output: 3 }", normal(3, 2, 5), 1 - np.eye(3, 2)
+        ),
+        "Losses": [
+            *cases("SoftmaxWithLoss HingeLoss Accuracy", "", scores, labels),
+            *cases("EuclideanLoss SigmoidCrossEntropyLoss SmoothL1Loss", "", x, other > 0),
+        ],
+        "SSD": [
+            *cases(
+                "DetectionOutput",
+                "detection_output_param { num_classes: 3 code_type: CENTER_SIZE keep_top_k: 200"
+                " confidence_threshold: 0.1 nms_param { nms_threshold: 0.45 top_k: 250 } }",
+                *(offsets, confidences, priors),
+            ),
+            *cases(
+                "MultiBoxLoss",
+                "multibox_loss_param { num_classes: 3 code_type: CENTER_SIZE }",
+                *(offsets, confidences, priors, truths),
+            ),
+        ],
+        "R-CNN": [
+            *cases("ROIPooling", f"roi_pooling_param {{ {bins} }}", tied, rois),
+            *cases("ROIAlign", f"roi_align_param {{ {bins} }}", x, rois),
+            *cases(
+                "PSROIPooling",
+                "psroi_pooling_param { output_dim: 2 group_size: 2 spatial_scale: 0.5 }",
+                *(x, rois),
+            ),
+            *cases(
+                "Proposal",
+                "proposal_param { ratio: 1 scale: [2, 4] }",
+                *(tied[:1, :4], other[:1] / 4, np.array([[144, 176, 1]])),
+            ),
+        ],
+        "YOLO": [
+            *cases("Reorg", "reorg_param { stride: 2 }", x[:, :, :8, :10]),
+            *cases("Region", "region_param { classes: 3 anchors: [2, 3] }", x, darknet_truths),
+        ],
+    }

@@ -1,0 +1,131 @@
+"""Runs the same work on the CPU and on a GPU, and measures how far the results are apart."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from caffe_py import TRAIN, Net, demo, device, random
+from caffe_py.device import Array, Device
+from caffe_py.formats.prototxt import parse_message
+from caffe_py.parity import check_parity
+from caffe_py.proto.caffe_pb2 import LayerParameter, NetParameter, SolverParameter
+from caffe_py.training.solver import get_solver
+
+from ._gpu_cases import Case, families
+
+TOLERANCE = 1e-4
+"""As a share of the CPU's largest value in each array."""
+
+_RULES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")
+_Work = Callable[[], dict[str, Array]]
+
+
+class Check(NamedTuple):
+    family: str
+    name: str
+    run: Callable[[], object]
+    """Raises MismatchError if the check fails."""
+
+
+class MismatchError(Exception):
+    pass
+
+
+def checks(gpu: Device) -> Iterator[Check]:
+    for family, cases in families().items():
+        for case in cases:
+            for dtype in ("float32", "float64"):
+                work = partial(_forward_and_backward, case, dtype)
+                name = " ".join(filter(None, (case.type, case.settings, "in", dtype)))
+                yield Check(family, name, partial(_compare, work, gpu))
+    yield Check("Random numbers", "uniform", partial(_check_random, gpu))
+    for rule in _RULES:
+        yield Check("Solvers", rule, partial(_compare, partial(_solver_steps, rule), gpu))
+    yield Check("Parity demo", "against Caffe's recording", partial(_check_demo, gpu))
+
+
+def _compare(work: _Work, gpu: Device) -> None:
+    with device.using(device.CPU):
+        wanted = work()
+    with device.using(gpu):
+        results = work()
+    for name, expected in wanted.items():
+        found = results[name]
+        if found.shape != expected.shape:
+            raise MismatchError(f"{name} has the shape {found.shape}, not {expected.shape}")
+        error = np.abs(found - expected).max(initial=0)
+        allowed = TOLERANCE * np.abs(expected).max(initial=0)
+        if not error <= allowed:
+            raise MismatchError(f"{name} is off by {error:.2g}, where {allowed:.2g} is allowed")
+
+
+def _definition(case: Case) -> NetParameter:
+    net = NetParameter(force_backward=True)
+    layer = parse_message(f'name: "y" type: "{case.type}" top: "y" {case.settings}', LayerParameter)
+    for i, values in enumerate(case.bottoms):
+        net.layer.add(name=f"x{i}", type="Input", top=[f"x{i}"]).input_param.shape.add(
+            dim=values.shape
+        )
+        layer.bottom.append(f"x{i}")
+    net.layer.append(layer)
+    return net
+
+
+def _fill(net: Net, case: Case) -> None:
+    rng = np.random.default_rng(0)
+    for name, values in zip(net.inputs, case.bottoms, strict=True):
+        net.blobs[name].load(values)
+    for parameter in net.learnable:
+        parameter.blob.load(rng.uniform(-0.5, 0.5, parameter.blob.shape))
+
+
+def _forward_and_backward(case: Case, dtype: DTypeLike) -> dict[str, Array]:
+    net = Net(_definition(case), TRAIN, dtype=dtype)
+    _fill(net, case)
+    top = net.forward()["y"]
+    net.blobs["y"].diff = np.random.default_rng(1).uniform(-1, 2, top.shape)
+    results = {"the top": top}
+    for name, gradient in net.backward().items():
+        results[f"the gradient of bottom {name[1:]}"] = gradient
+    for i, blob in enumerate(net.layers[-1].blobs):
+        results[f"parameter {i}"], results[f"the gradient of parameter {i}"] = blob.data, blob.diff
+    return results
+
+
+def _solver_steps(rule: str) -> dict[str, Array]:
+    inputs = np.random.default_rng(1).standard_normal((4, 9))
+    case = Case("InnerProduct", "loss_weight: 1 inner_product_param { num_output: 3 }", (inputs,))
+    settings = SolverParameter(
+        type=rule,
+        net_param=_definition(case),
+        base_lr=0.1,
+        lr_policy="fixed",
+        momentum=0 if rule in ("AdaGrad", "RMSProp") else 0.9,
+        weight_decay=0.1,
+        clip_gradients=1,
+    )
+    solver = get_solver(settings)
+    _fill(solver.net, case)
+    solver.step(3)
+    weights = solver.net.layers[-1].blobs[0]
+    return {"the weights": weights.data, "the last update": weights.diff}
+
+
+def _check_random(gpu: Device) -> None:
+    count = 1 << 16
+    with device.using(gpu):
+        values = device.to_host(random.uniform((count,)))
+    is_centred = abs(values.mean() - 0.5) < 8 / math.sqrt(12 * count)  # standard deviations
+    if not (is_centred and 0 <= values.min() < 0.01 and 0.99 < values.max() < 1):
+        raise MismatchError("the values are not uniform in [0, 1)")
+
+
+def _check_demo(gpu: Device) -> None:
+    with device.using(gpu):
+        result = check_parity(demo.DEPLOY, demo.WEIGHTS, demo.REFERENCE)
+    if not result:
+        raise MismatchError(str(result))
