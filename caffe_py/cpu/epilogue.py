@@ -8,11 +8,11 @@ import numpy as np
 from ..device import Array
 from ..plan.ops import Activation
 from .program import aligned_zeros, round_up
-from .simd import Vector, at_least, at_most, fma, load
+from .simd import Vector, at_least, at_most, fma, load, where_negative
 from .tasks import Pointer, constant, inline
 from .views import View
 
-_NONE, _FLOOR, _CLAMP, _LEAKY = range(4)
+_NONE, _RELU, _CLAMP, _LEAKY = range(4)
 _NOWHERE = constant(aligned_zeros(1))
 
 
@@ -55,7 +55,7 @@ def epilogue_for(
         return Epilogue(
             _LEAKY, low, high, constant(padded_table(activation.slope, channels, groups, multiple))
         )
-    return Epilogue(_FLOOR if high == math.inf else _CLAMP, low, high)
+    return Epilogue(_RELU if (low, high) == (0, math.inf) else _CLAMP, low, high)
 
 
 @inline
@@ -64,9 +64,9 @@ def finish(epilogue: Epilogue, value: Vector, pixel: int, channel: int) -> Vecto
         value += load(epilogue.residual + (pixel * epilogue.residual_step + channel), value)
     if epilogue.kind == _NONE:
         return value
+    if epilogue.kind == _RELU:
+        return where_negative(value, fma(value, 0, 0))  # as in Caffe, -inf gives NaN
     result = at_least(value, epilogue.low)
-    if epilogue.kind == _FLOOR:
-        return result
     if epilogue.kind == _LEAKY:
         result = fma(load(epilogue.slopes + channel, value), at_most(value, 0), result)
     return at_most(result, epilogue.high)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import limits
 from ..device import Array
 from .scheduler import run_steps
 from .tasks import Buffer, Call, pack
@@ -23,6 +24,7 @@ _local = threading.local()
 
 
 def aligned_zeros(size: int) -> Array:
+    limits.require_memory(4 * size)
     raw = np.zeros(size + _ALIGNMENT + _SLACK, np.float32)
     return raw[-raw.ctypes.data // 4 % _ALIGNMENT :][:size]
 
@@ -36,7 +38,7 @@ def aligned_copy(array: Array) -> Array:
 def _arena(size: int) -> int:
     """The address of this thread's working memory, which all programs share."""
     if size > getattr(_local, "size", -1):
-        _local.arena = None
+        _local.arena, _local.size = None, -1  # frees the old one first
         _local.arena = aligned_zeros(size)
         _local.size, _local.address = size, _local.arena.ctypes.data
     address: int = _local.address

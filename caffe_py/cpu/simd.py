@@ -148,6 +148,14 @@ def at_most(builder: Any, value: Any, high: Any) -> Any:
 
 
 @_arithmetic
+def where_negative(builder: Any, value: Any, replacement: Any) -> Any:
+    """`replacement` where the sign bit of `value` is set, and `value` elsewhere."""
+    integers = ir.VectorType(I32, value.type.count)
+    signs = builder.icmp_signed("<", builder.bitcast(value, integers), ir.Constant(integers, None))
+    return builder.select(signs, replacement, value)
+
+
+@_arithmetic
 def sqrt(builder: Any, value: Any) -> Any:
     return call(builder, f"llvm.sqrt.v{value.type.count}f32", value.type, value)
 

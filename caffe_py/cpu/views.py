@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import limits
 from ..device import Shape
 from ..errors import LimitError
 from .program import round_up
@@ -91,6 +92,7 @@ def offsets(shape: Shape, strides: Shape) -> Offsets:
     """The offset of each element of a view, in row-major order."""
     if sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) >= 1 << 31:
         raise LimitError(f"A padded array of shape {shape} is past the limit of 2**31 values.")
+    limits.require_memory(8 * math.prod(shape))
     table = np.zeros(1, np.int32)
     for size, stride in zip(shape, strides, strict=True):
         if size > 1:
