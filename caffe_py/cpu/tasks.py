@@ -4,19 +4,15 @@ A job is a NamedTuple. Planning fills it with numbers and with pointers into buf
 address yet. The kernel gets the same tuple, with real pointers, read back from a table of words.
 """
 
-import functools
-import hashlib
 import struct
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, get_type_hints
 
-import numba
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
 from ..device import Array
-from .jit import OPTIONS
+from .jit import compile_procedure
 from .simd import F32, FLOATS, I64, zeros
 from .target import LANES
 
@@ -85,32 +81,23 @@ class Kernel(Generic[_Job]):
     """Decorates `body(job, task, like)`, where `like` is a vector of the width to compile for."""
 
     def __init__(self, body: Callable[[_Job, int, Any], None]) -> None:
-        self._name = f"{body.__module__}.{body.__name__}"
-        self._compiled: dict[int, Any] = {}
+        # Numba's cache key pickles the body, which repeats only if it can be found by its name.
+        body.__qualname__ += ".body"
         self.body = inline(body)
+        self._compiled: dict[int, Any] = {}
 
     def __call__(self, job: _Job, lanes: int = LANES) -> Call:
         if lanes not in self._compiled:
-            self._compiled[lanes] = _compile(self._name, self.body, type(job), lanes)
+            self._compiled.setdefault(lanes, _compile(self.body, type(job), lanes))
         return Call(self._compiled[lanes].address, job)
 
 
-def _compile(name: str, body: Callable[..., None], job_type: type, lanes: int) -> Any:
-    sources = _digest_of_sources()
-
+def _compile(body: Callable[..., None], job_type: type, lanes: int) -> Any:
     def entry(words: Any, task: int) -> None:
-        _ = sources  # Numba's cache key covers the closure, but no other file
         body(_unpack(job_type, words, task), task, zeros(lanes))
 
-    entry.__qualname__ = f"{name}_{lanes}"
-    signature = types.void(types.CPointer(types.int64), types.intp)
-    return numba.cfunc(signature, _nrt=False, **OPTIONS)(entry)
-
-
-@functools.cache
-def _digest_of_sources() -> int:
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return int(hashlib.sha256(sources).hexdigest()[:15], 16)
+    entry.__qualname__ = f"{body.__module__}.{body.__name__}_{lanes}"
+    return compile_procedure(entry, types.CPointer(types.int64), types.intp)
 
 
 def pack(job: tuple[Any, ...], words: list[int], pointers: list[tuple[int, Buffer]]) -> None:
