@@ -51,8 +51,22 @@ def gpu(index: int) -> Device:
             raise DeviceError(f"CuPy finds no usable CUDA driver or device: {error}") from error
         if not 0 <= index < count:
             raise DeviceError(f"There is no GPU {index}: CuPy finds {count}.")
+        _try_out(cupy, index)
         _gpus[index] = Device(f"gpu:{index}", cupy, cupy.cuda.Device(index).use)
     return _gpus[index]
+
+
+def _try_out(cupy: Any, index: int) -> None:
+    """CuPy loads NVRTC and cuBLAS on first use, which would be in the middle of some layer."""
+    try:
+        with cupy.cuda.Device(index):
+            ones = cupy.ones((2, 2), np.float32)
+            float((ones @ ones).sum())
+    except Exception as error:  # CuPy's have no common base
+        raise DeviceError(
+            f"CuPy cannot compute on GPU {index}: {error}\nIf a CUDA library is missing, "
+            'pip install "cupy-cuda12x[ctk]" (or cupy-cuda13x) brings them all.'
+        ) from error
 
 
 def select(device: Device) -> None:

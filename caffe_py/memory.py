@@ -93,7 +93,7 @@ class Memory:
                 self._host[:] = self.initializer().ravel()
         if not self._host_is_current:
             self._host[:] = self._remote_device.xp.asnumpy(self._remote)
-            self._host_is_current = True
+            self._note_copy()
         return self._host
 
     @contextmanager
@@ -110,12 +110,7 @@ class Memory:
     def _on(self, device: Device) -> Array:
         if not device.is_gpu:
             return self.peek()
-        user_may_have_written = self._host_is_current and self.is_lent
-        if (
-            device is not self._remote_device
-            or not self._remote_is_current
-            or user_may_have_written
-        ):
+        if device is not self._remote_device or not self._remote_is_current:
             self._upload(device)
         remote: Array = self._remote
         return remote
@@ -127,7 +122,12 @@ class Memory:
             self._remote.set(self.peek())
         else:
             self._remote = device.xp.asarray(self.peek())
-        self._remote_device, self._remote_is_current = device, True
+        self._remote_device = device
+        self._note_copy()
+
+    def _note_copy(self) -> None:
+        """Both sides agree now, but a user who holds a view may yet write, and then drop it."""
+        self._host_is_current, self._remote_is_current = True, not self.is_lent
 
     def _announce(self, access: Access) -> None:
         for ref in self._observers:
