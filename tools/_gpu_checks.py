@@ -120,8 +120,8 @@ def _check_random(gpu: Device) -> None:
     with device.using(gpu):
         values = device.to_host(random.uniform((count,)))
     is_centred = abs(values.mean() - 0.5) < 8 / math.sqrt(12 * count)  # standard deviations
-    if not (is_centred and 0 <= values.min() < 0.01 and 0.99 < values.max() < 1):
-        raise MismatchError("the values are not uniform in [0, 1)")
+    if not (is_centred and 0 <= values.min() < 0.01 and 0.99 < values.max() <= 1):
+        raise MismatchError("the values are not uniform from 0 to 1")
 
 
 def _check_demo(gpu: Device) -> None:

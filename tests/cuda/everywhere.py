@@ -1,0 +1,12 @@
+"""Runs any tests in GPU mode: python -m pytest -p tests.cuda.everywhere tests/layers"""
+
+import pytest
+
+from .conftest import gpu, real_gpu, stand_in_gpu
+
+__all__ = ["gpu", "real_gpu", "stand_in_gpu"]
+
+
+@pytest.fixture(autouse=True)
+def _in_gpu_mode(gpu):
+    pass
