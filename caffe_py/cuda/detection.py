@@ -12,9 +12,9 @@ from .nms import suppress
 def detect(offsets: Array, scores: Array, priors: Array, variances: Array, rules: Rules) -> Array:
     xp, (images, count, classes) = array_module(scores), scores.shape
     room = count if rules.top_k < 0 else min(rules.top_k, count)
-    rows: Array = xp.empty((0, 7), np.float32)
     if not images * classes * room:
-        return rows
+        nothing: Array = xp.empty((0, 7), np.float32)
+        return nothing
     by_class = scores.swapaxes(1, 2)
     eligible = by_class > rules.confidence_threshold
     if 0 <= rules.background < classes:
@@ -31,7 +31,7 @@ def detect(offsets: Array, scores: Array, priors: Array, variances: Array, rules
         kept = hardest(chosen_scores.reshape(images, -1), kept, quotas)
 
     places = kept.reshape(chosen.shape).nonzero()
-    rows = xp.empty((len(places[0]), 7), np.float32)
+    rows: Array = xp.empty((len(places[0]), 7), np.float32)
     rows[:, 0], rows[:, 1] = places[:2]
     rows[:, 2], rows[:, 3:] = chosen_scores[places], boxes[places]
     return rows

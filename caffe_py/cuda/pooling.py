@@ -9,8 +9,8 @@ from .launch import launch
 
 
 def max_pool(x: Array, window: Window, y: Array, cells: Array) -> None:
-    arguments = (*_geometry(x, window, y), x, LOWEST, y, cells)
-    launch("pooling.max_pool", x.dtype, y.size, y.size, *arguments)
+    sizes = _geometry(x, window, y)
+    launch("pooling.max_pool", x.dtype, y.size, y.size, *sizes, x, LOWEST, y, cells)
 
 
 def max_pool_backward(dy: Array, cells: Array, dx: Array) -> None:
@@ -20,13 +20,13 @@ def max_pool_backward(dy: Array, cells: Array, dx: Array) -> None:
 
 
 def average_pool(x: Array, window: Window, divisors: Array, y: Array) -> None:
-    arguments = (*_geometry(x, window, y), x, divisors, y)
-    launch("pooling.average_pool", x.dtype, y.size, y.size, *arguments)
+    sizes = _geometry(x, window, y)
+    launch("pooling.average_pool", x.dtype, y.size, y.size, *sizes, x, divisors, y)
 
 
 def average_pool_backward(dy: Array, window: Window, divisors: Array, dx: Array) -> None:
-    arguments = (*_geometry(dx, window, dy), dy, divisors, dx)
-    launch("pooling.average_pool_backward", dy.dtype, dx.size, dx.size, *arguments)
+    sizes = _geometry(dx, window, dy)
+    launch("pooling.average_pool_backward", dy.dtype, dx.size, dx.size, *sizes, dy, divisors, dx)
 
 
 def _geometry(x: Array, window: Window, y: Array) -> Shape:

@@ -26,10 +26,10 @@ struct Axis {
 };
 
 // Fills `pooled` from `features` or, with `backward`, adds its transpose to `features`.
-KERNEL interpolate(Index count, Index backward, Real* features, Index channels, Index height,
-                   Index width, const int* images, const Real* row_start, const Real* row_size,
-                   const Index* row_number, const Real* column_start, const Real* column_size,
-                   const Index* column_number, Real* pooled, Index down, Index across) {
+KERNEL interpolate(Index count, Index channels, Index height, Index width, Index down, Index across,
+                   Index backward, Real* features, const int* images, const Real* row_start,
+                   const Real* row_size, const Index* row_number, const Real* column_start,
+                   const Real* column_size, const Index* column_number, Real* pooled) {
   FOR_EACH(i, count) {
     Place at(i, channels, down, across);
     if (images[at.n] < 0) continue;

@@ -19,5 +19,6 @@ def spread_bins(
 
 
 def _interpolate(backward: bool, features: Array, pooled: Array, *rois: Array) -> None:
-    arguments = (backward, features, *features.shape[1:], *rois, pooled, *pooled.shape[2:])
-    launch("roi_align.interpolate", features.dtype, pooled.size, pooled.size, *arguments)
+    sizes = pooled.size, *features.shape[1:], *pooled.shape[2:]
+    arrays = features, *rois, pooled
+    launch("roi_align.interpolate", features.dtype, pooled.size, *sizes, backward, *arrays)
