@@ -9,7 +9,7 @@ class CaffeError(RuntimeError):
 
     def __str__(self) -> str:
         """Messages quote users' files, whose control characters a terminal would obey."""
-        return "\n".join(map(printable, BaseException.__str__(self).split("\n")))
+        return printable(BaseException.__str__(self), keep="\n")
 
 
 class FormatError(CaffeError):
@@ -48,9 +48,9 @@ class MissingExtraError(CaffeError, ImportError):
     """An optional dependency is not installed."""
 
 
-def printable(text: str) -> str:
-    """Control characters become their escapes."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+def printable(text: str, keep: str = "") -> str:
+    """Control characters, except those in `keep`, become their escapes."""
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
 def out_of_memory(error: MemoryError) -> LimitError:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,13 @@ def read_bytes(path: StrPath, limit: int = limits.BINARY_FILE_BYTES) -> bytes:
         size = Path(path).stat().st_size
         if size > limit:
             raise LimitError(f"{path} has {size:,} bytes; the limit for such a file is {limit:,}.")
-        return Path(path).read_bytes()
+        with Path(path).open("rb") as file:
+            content = file.read(
+                -1 if Path(path).is_file() else limit + 1
+            )  # a pipe has no size, and maybe no end
+        if len(content) > limit:
+            raise LimitError(f"{path} is past the limit of {limit:,} bytes for such a file.")
+        return content
     except (OSError, ValueError) as error:
         raise FormatError(f"Cannot read {path}: {_reason(error)}.") from error
 
@@ -34,12 +41,16 @@ def read_text(path: StrPath) -> str:
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a temporary path, which becomes `path` only if the block finishes."""
     target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise FormatError(f"Cannot write {path}: it is a folder, a device or a pipe, not a file.")
     partial = target.with_name(f".partial-{secrets.token_hex(4)}{target.suffix}")
     try:
         try:
             yield partial
             with partial.open("r+b") as written:
                 os.fsync(written.fileno())  # or a power cut could leave an empty file
+            if target.exists():
+                shutil.copymode(target, partial)  # a private file stays private
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from caffe_py.device import Array
-from caffe_py.errors import ShapeError
+from caffe_py.errors import ModelError, ShapeError
 from caffe_py.kernels.channels import rectify, rectify_backward, sums
 from caffe_py.layer import Blobs
 from caffe_py.plan import ops
@@ -32,6 +32,8 @@ class ReLU(ShapePreserving):
         layer = self.layer_param
         param = layer.relu6_param if layer.HasField("relu6_param") else layer.relu_param
         self.slope = param.negative_slope
+        if not math.isfinite(self.slope):
+            raise ModelError(f"negative_slope must be a finite number, but is {self.slope}.")
         self.ceiling = 6.0 if param.relu6 or self.type == "ReLU6" else math.inf
         self._input = KeptInput()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from caffe_py import device
 from caffe_py.errors import DeviceError
+from caffe_py.proto.caffe_pb2 import NetState
 from caffe_py.training.log import logger
 
 
@@ -23,6 +24,10 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
     return int(text)
+
+
+def _level(text: str) -> int:
+    return NetState(level=int(text)).level  # argparse reports the ValueError of a huge one
 
 
 def _gpu_list(text: str) -> str:
@@ -44,7 +49,7 @@ def add_gpu_and_log_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_net_flags(parser: argparse.ArgumentParser) -> None:
     add_flag(parser, "weights", type=comma_list, default=[], help="caffemodels, with commas")
-    add_flag(parser, "level", type=int, help="the net's level")
+    add_flag(parser, "level", type=_level, help="the net's level")
     add_flag(parser, "stage", type=comma_list, default=[], help="the net's stages, with commas")
     add_gpu_and_log_flags(parser)
 

@@ -16,6 +16,11 @@ def _is_tuned(*arrays: Array) -> bool:
     )
 
 
+def suits_phases(window: Window) -> bool:
+    """The tuned deconvolution fills the gaps that stride and dilation leave with zero weights."""
+    return math.prod(map(max, window.extent, window.stride)) <= 32 * math.prod(window.kernel)
+
+
 @kernel
 def convolve(
     x: Array, weights: Array, bias: Array | None, window: Window, groups: int, y: Array
@@ -25,8 +30,7 @@ def convolve(
 
 @kernel
 def convolve_transposed(y: Array, weights: Array, window: Window, groups: int, x: Array) -> None:
-    # The tuned way has a filter for each phase of the stride, nearly all zero if that is long.
-    tuned = _is_tuned(x, y) and math.prod(window.stride) <= 16 * math.prod(window.kernel)
+    tuned = _is_tuned(x, y) and suits_phases(window)
     (eager if tuned else columns).convolve_transposed(y, weights, window, groups, x)
 
 

@@ -72,7 +72,10 @@ class Net(NetIndex):
 
     def _declarations(self, level: int, stages: Iterable[str]) -> list[Declaration]:
         file = self.definition
-        state = NetState(level=level, stage=[*file.param.state.stage, *stages])
+        try:
+            state = NetState(level=level, stage=[*file.param.state.stage, *stages])
+        except ValueError as error:
+            raise ModelError(f"The level or a stage is unusable: {error}.") from error
         state.phase = TRAIN if self.phase == TRAIN else TEST
         layers = zip(file.param.layer, file.lines, strict=True)
         declared = (Declaration(param, file.source, line) for param, line in layers)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
-from ..errors import FormatError
+from ..errors import FormatError, printable
 from ..files import StrPath
 from . import ranks
 
@@ -24,7 +24,8 @@ class GlogFormatter(logging.Formatter):
         severity = "F" if record.levelno == logging.CRITICAL else record.levelname[0]
         time = datetime.fromtimestamp(record.created)
         place = f"{record.process:5} {record.filename}:{record.lineno}"
-        return f"{severity}{time:%m%d %H:%M:%S.%f} {place}] {super().format(record)}"
+        message = printable(super().format(record), keep="\n\t")
+        return f"{severity}{time:%m%d %H:%M:%S.%f} {place}] {message}"
 
 
 class _Stderr:

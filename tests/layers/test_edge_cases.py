@@ -5,7 +5,7 @@ import pytest
 from numpy import ones, zeros
 
 import caffe_py
-from caffe_py.errors import DataError, ModelError, ShapeError, UnsupportedError
+from caffe_py.errors import DataError, LimitError, ModelError, ShapeError, UnsupportedError
 from caffe_py.formats.caffemodel import array_to_blob
 
 IMAGE, SCORES = ones((1, 2, 4, 4)), ones((2, 3))
@@ -32,6 +32,8 @@ IMAGE, SCORES = ones((1, 2, 4, 4)), ones((2, 3))
         ("LRN", "lrn_param { local_size: 4 }", [IMAGE], ModelError, "odd"),
         ("SoftmaxWithLoss", "", [SCORES, [0, 3]], DataError, "0 to 2, but found 3"),
         ("SoftmaxWithLoss", "", [SCORES, [0, 1, 2]], ShapeError, "need 2 labels"),
+        ("ReLU", "relu_param { negative_slope: nan }", [SCORES], ModelError, "finite"),
+        ("LRN", "lrn_param { local_size: 4294967295 }", [IMAGE], LimitError, "window"),
         ("HingeLoss", "", [SCORES, [0, -1]], DataError, "found -1"),
         ("Accuracy", "", [SCORES, [0, np.nan]], DataError, "found nan"),
         ("EuclideanLoss", "", [SCORES, SCORES.T], ShapeError, "a target for each"),

@@ -11,7 +11,7 @@ from caffe_py.errors import LimitError
 
 
 def net_text(shape, layer):
-    return f"""layer {{ name: "x" type: "Input" top: "x" input_param {{ shape {{ dim: {shape} }} }} }}
+    return f"""layer {{ type: "Input" top: "x" input_param {{ shape {{ dim: {shape} }} }} }}
         layer {{ name: "it" bottom: "x" top: "y" {layer} }}"""
 
 

@@ -2,7 +2,9 @@
 
 import cProfile
 import gc
+import os
 import pstats
+import threading
 
 import numpy as np
 import pytest
@@ -50,6 +52,19 @@ def test_an_interrupted_write_leaves_the_old_file_alone(tmp_path):
         partial.write_text("half")
         raise KeyboardInterrupt
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs modes and named pipes")
+def test_a_private_file_stays_private_and_a_pipe_stays_a_pipe(tmp_path):
+    (private := tmp_path / "private").touch(0o600)
+    files.write_text(private, "new")
+    assert private.stat().st_mode & 0o777 == 0o600
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(FormatError, match="not a file"):
+        files.write_text(pipe, "new")
+    threading.Thread(target=pipe.write_bytes, args=[bytes(100)], daemon=True).start()
+    with pytest.raises(LimitError, match="99 bytes"):
+        files.read_bytes(pipe, limit=99)
 
 
 def residual_net(blocks):
