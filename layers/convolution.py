@@ -8,7 +8,12 @@ from caffe_py.blob import Blob
 from caffe_py.device import Array, Shape
 from caffe_py.errors import LimitError, ModelError, ShapeError
 from caffe_py.kernels.columns import fold, unfold
-from caffe_py.kernels.convolution import add_weight_gradient, convolve, convolve_transposed
+from caffe_py.kernels.convolution import (
+    add_weight_gradient,
+    convolve,
+    convolve_transposed,
+    suits_phases,
+)
 from caffe_py.layer import Blobs, Layer, at_least, exactly
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import ConvolutionParameter
@@ -175,6 +180,8 @@ class Convolution(_Windowed):
         bias = self.blobs[1].host_array() if len(self.blobs) > 1 else None
         each = self.operator(self.blobs[0].host_array(), bias, self.window, self.groups)
         is_plain = (len(bottom), self.axis, bottom[0].ndim) == (1, 1, 4)
+        if self.operator is ops.Deconvolution and not suits_phases(self.window):
+            is_plain = False
         return each if is_plain else ops.GeneralConvolution(each, self.axis)
 
 
