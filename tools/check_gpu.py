@@ -42,7 +42,8 @@ def run(args: argparse.Namespace) -> int:
     if not _check(gpu, console):
         console.print("The GPU path fails, so it is not timed.")
         return 1
-    console.print(plain(f"\n{deploy}, from a host array to host outputs:"))
+    console.print()
+    console.print(plain(f"{deploy}, from a host array to host outputs:"))
     with device.using(gpu):
         console.print(_benchmark(net))
     return 0

@@ -32,7 +32,7 @@ def test_every_kernel_is_checked_and_then_timed(stand_in_gpu, monkeypatch, capsy
         for name in find_kernels(launch.source(path.stem, "float32"))
     }
     title, _, *rows = capsys.readouterr().out.splitlines()[-4:]
-    assert str(deploy) in title and [row.split()[0] for row in rows] == ["1", "32"]
+    assert title.startswith(str(deploy)) and [row.split()[0] for row in rows] == ["1", "32"]
 
 
 @pytest.mark.parametrize(
