@@ -119,6 +119,20 @@ def mutate_net(net, types, rng):
                 dims[axis % len(dims)] = length
 
 
+def resizer(rng):
+    """What a script might do to its inputs' shapes after the net is built."""
+    axis, length, kind = rng.randrange(4), rng.choice([0, 1, 2, 3, 9]), rng.random()
+
+    def resize(shape):
+        if rng.random() < 0.2:
+            return shape
+        if kind < 0.3 or not shape:
+            return shape[:axis] if kind < 0.15 else (*shape, 1)
+        return tuple(length if i == axis % len(shape) else n for i, n in enumerate(shape))
+
+    return resize
+
+
 def spoil(array, rng):
     """A copy in which one value, or all, are extreme."""
     array = np.array(array, np.float32)

@@ -1,5 +1,6 @@
 """One damaged input for each seed, taken as far as it goes. Only a CaffeError may stop it."""
 
+import contextlib
 import functools
 import json
 import os
@@ -12,7 +13,7 @@ import numpy as np
 
 import caffe_py
 from caffe_py import darknet
-from caffe_py.errors import CaffeError, LimitError
+from caffe_py.errors import CaffeError, DataError, LimitError
 from caffe_py.formats.prototxt import parse_net, read_net, read_solver, write_message
 from caffe_py.parity import check_parity
 from caffe_py.proto.caffe_pb2 import NetParameter
@@ -60,11 +61,12 @@ def _is_slow(net):
 
 def _inputs(net, recording, rng):
     recorded = {key.rpartition("/")[2]: values for key, values in recording.items()}
+    resize = mutators.resizer(rng) if rng.random() < 0.25 else tuple
     inputs = {}
     for name in net.inputs:
         if (blob := net.blobs[name]).count <= _MOST_VALUES_RUN:
             values = recorded.get(name, np.random.default_rng(0).random(997, np.float32))
-            values = np.resize(values, blob.shape)
+            values = np.resize(values, resize(blob.shape))
             inputs[name] = mutators.spoil(values, rng) if rng.random() < 0.2 else values
     return inputs
 
@@ -82,11 +84,15 @@ def _build(path, phase):
 def _forward(path, phase, inputs, whole):
     caffe_py.set_random_seed(0)
     net = caffe_py.Net(path, phase)
-    for name, values in inputs.items():
-        net.blobs[name].data[...] = values
     for blob in (parameter.blob for parameter in net.learnable):
         if blob.count <= _MOST_VALUES_RUN and not blob.data.any():
             blob.data[...] = np.random.default_rng(0).random(blob.shape) / blob.count**0.5
+    if any(net.blobs[name].shape != values.shape for name, values in inputs.items()):
+        with contextlib.suppress(DataError):
+            net.forward()  # so that there is a plan for the old shapes
+    for name, values in inputs.items():
+        net.blobs[name].reshape(*values.shape)
+        net.blobs[name].data[...] = values
     if whole:
         return net, net.forward()
     net._forward(0, len(net.layers) - 1)
@@ -125,7 +131,9 @@ def _net(paths, rng, folder):
         if isinstance(error, LimitError):
             raise
     stepped, expected = _forward(path, phase, inputs, whole=False)
-    if whole is not None:
+    # Near float32's end, the order of a sum decides whether it overflows.
+    may_overflow = any((np.abs(x[np.isfinite(x)]) > 1e30).any() for x in inputs.values())
+    if whole is not None and not may_overflow:
         _assert_agree(found, expected)
     stepped.backward(**{name: np.ones_like(values) for name, values in expected.items()})
 
