@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
+from . import limits
 from .device import CPU, Array, Device
 
 
@@ -88,6 +89,7 @@ class Memory:
     def peek(self) -> Array:
         """The host copy, without telling the observers."""
         if self._host is None:
+            limits.require_memory(self.size * self.dtype.itemsize)
             self._host = np.zeros(self.size, self.dtype)
             if self.initializer is not None and self._host_is_current:
                 self._host[:] = self.initializer().ravel()

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ... import limits
 from ...cpu.jit import jit
 from ...device import Array
 from ...errors import LimitError, ModelError
 from ...proto.caffe_pb2 import BatchSampler
 from .geometry import Window, area, as_boxes, shared_area
-
-MAX_TRIALS = 1 << 20
 
 _MEASURES = ("jaccard_overlap", "sample_coverage", "object_coverage")
 _JACCARD, _SAMPLE_COVERAGE, _OBJECT_COVERAGE, _UNCONSTRAINED = range(4)
@@ -33,9 +32,9 @@ class CropSampler:
     def __init__(self, samplers: Iterable[BatchSampler]) -> None:
         self._rules = np.array([_rule(s) for s in samplers if s.use_original_image], _RULE)
         self._trials = int(self._rules["trials"].sum())
-        if self._trials > MAX_TRIALS:
+        if self._trials > limits.SAMPLER_TRIALS:
             raise LimitError(
-                f"max_trials adds up to {self._trials:,}; the limit is {MAX_TRIALS:,}."
+                f"max_trials adds up to {self._trials:,}; the limit is {limits.SAMPLER_TRIALS:,}."
             )
 
     def hits(self, boxes: Array, rng: np.random.Generator) -> Array:
