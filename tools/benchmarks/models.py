@@ -50,7 +50,8 @@ def compared_blobs(net: Net) -> list[str]:
     """The outputs; for a detector, the raw predictions, as runtimes differ in what follows them."""
     writers = {top: node for node in net.nodes for top in node.top_names}
     names = []
-    for output in net.outputs:
+    silenced = [name for node in net.nodes if node.type == "Silence" for name in node.bottom_names]
+    for output in net.outputs or silenced:
         if writers[output].type != "DetectionOutput":
             names.append(output)
             continue
