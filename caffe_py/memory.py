@@ -18,6 +18,8 @@ class Access(enum.Enum):
     WRITE = enum.auto()
     LEND = enum.auto()
     """A user gets a view, and may read or write through it at any later time."""
+    RESHAPE = enum.auto()
+    """A blob that uses the memory is about to change its shape."""
 
 
 class Observer(Protocol):
@@ -49,7 +51,8 @@ class Memory:
         self._observers = [*others, weakref.ref(observer)]
 
     def reserve(self, size: int) -> None:
-        """Make room for `size` values. As in Caffe, growing loses the contents."""
+        """Make room for a new shape of `size` values. As in Caffe, growing loses the contents."""
+        self._announce(Access.RESHAPE)
         if size > self.size:
             self._announce(Access.WRITE)
             self.size, self.initializer = size, None

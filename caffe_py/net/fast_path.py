@@ -27,24 +27,34 @@ class FastPath:
         self._input_shapes = [blob.shape for blob in self._inputs]
         for blob in keep:
             for segment in self._segments:
-                segment.expect_read(blob.data_memory)
+                segment.skipped.expect_read(blob.data_memory)
         return sum([stage.forward() for stage in self.stages], 0.0)
 
     def discard(self) -> None:
         """Give up the values that the last pass skipped, because another pass follows."""
         for segment in self._segments:
-            segment.discard()
+            segment.skipped.discard()
 
     def settle(self) -> None:
         """Leave every blob and layer as a layer-by-layer pass would have."""
         for segment in self._segments:
-            segment.settle()
+            segment.skipped.fill()
+            segment.skipped.shapes_are_stale = True
 
     def before_reshape(self) -> None:
-        if self._input_shapes != [blob.shape for blob in self._inputs]:
-            self.discard()
+        """What follows a resized input loses its meaning. Every other blob keeps its values."""
+        shapes = zip(self._inputs, self._input_shapes, strict=True)
+        resized = {blob for blob, shape in shapes if blob.shape != shape}
+        for node in self._nodes:
+            if not resized.isdisjoint(node.bottom):
+                resized.update(node.top)
         for segment in self._segments:
-            segment.forget_shapes()
+            follows = [not resized.isdisjoint(node.bottom) for node in segment.nodes]
+            if all(follows):
+                segment.skipped.discard()
+            elif any(follows):
+                segment.skipped.fill()
+            segment.skipped.shapes_are_stale = True
 
     def reset(self) -> None:
         """Start anew, because blobs are about to get other storage."""

@@ -54,7 +54,7 @@ class NetIndex:
         return self._ids(self.nodes[layer].bottom_names)
 
     def _ids(self, names: list[str]) -> list[int]:
-        return [self._blob_ids[name] for name in names if name != UNNAMED_TOP]
+        return [self._blob_ids[name] for name in names]
 
     @cached_property
     def _blob_ids(self) -> dict[str, int]:

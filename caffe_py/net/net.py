@@ -65,7 +65,6 @@ class Net(NetIndex):
         self._fast_path = FastPath(self.nodes, [blobs[name] for name in self.outputs])
         self._runs_fast = phase == TEST and np.dtype(dtype) == np.float32
         self.audit = WeightsAudit(self.nodes)
-        self._must_audit = False
         self._unchecked_shapes: list[Shape] | None = self._input_shapes()
         if weights is not None:
             self.copy_from(weights)
@@ -116,14 +115,14 @@ class Net(NetIndex):
         if not self._runs_fast or device.current().is_gpu:
             return self._forward(0, len(self.nodes) - 1)
         try:
-            self._check_before_running()
+            self._check_before_running(self.nodes)
             return self._fast_path.run(keep)
         except MemoryError as error:
             raise LimitError(f"{self.definition.source}: {out_of_memory(error)}") from error
 
     def _forward(self, start: int, end: int) -> float:
         """Run layers `start` to `end`, inclusive, one by one."""
-        self._check_before_running()
+        self._check_before_running(self.nodes[start : end + 1])
         self._fast_path.settle()
         device.current().activate()
         loss = sum((node.forward() for node in self._visit(range(start, end + 1), "forward")), 0.0)
@@ -240,14 +239,14 @@ class Net(NetIndex):
     def copy_from(self, weights: StrPath) -> None:
         """Load a caffemodel or HDF5 file into the layers of the same names."""
         load_weights(weights, self.learnable, self.audit)
-        self._must_audit = True
 
     load_hdf5 = copy_from
 
     def share_with(self, other: "Net") -> None:
         """Use the very weights of `other`'s layers of the same names."""
         self._fast_path.reset()
-        share_weights(self.nodes, other.nodes)
+        shared = share_weights(self.nodes, other.nodes)
+        self.audit.follow(other.audit, shared, is_training=other.phase == TRAIN)
 
     def save(self, path: StrPath, with_diffs: bool = False) -> None:
         save_caffemodel(path, self.name, self.nodes, with_diffs)
@@ -257,21 +256,22 @@ class Net(NetIndex):
 
     def accept_unfilled(self) -> None:
         """Let the net run although its weights file left some layers at their filler values."""
-        self._must_audit = False
+        self.audit.unchecked.clear()
 
-    def _check_before_running(self) -> None:
+    def _check_before_running(self, nodes: list[Node]) -> None:
         if self._unchecked_shapes == self._input_shapes():  # else the tops' shapes are stale
             for node in self.nodes:
                 with node.declaration:
                     node.require_memory()
         self._unchecked_shapes = None
-        self._refuse_garbage()
+        if self.audit.unchecked:
+            self._refuse_garbage(nodes)
 
     def _input_shapes(self) -> list[Shape]:
         return [self.blobs[name].shape for name in self.inputs]
 
-    def _refuse_garbage(self) -> None:
-        if self._must_audit and (unfilled := self.audit.unfilled()):
+    def _refuse_garbage(self, nodes: list[Node]) -> None:
+        if unfilled := self.audit.unfilled(node for node in nodes if node in self.audit.unchecked):
             problem = self.audit.explain(unfilled)
             if self.phase == TEST:
                 raise WeightsError(
@@ -279,7 +279,7 @@ class Net(NetIndex):
                     "weights belong to, or set the missing ones through net.params."
                 )
             _log.warning("%s They start from their fillers.", problem)
-        self._must_audit = False
+        self.audit.unchecked.difference_update(nodes)
 
 
 def _definition(network: StrPath | NetFile | NetParameter) -> NetFile:

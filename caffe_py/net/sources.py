@@ -28,7 +28,7 @@ class Sources:
                 self.remember(memory)
 
     def before(self, access: Access, memory: Memory) -> None:
-        if access is Access.READ:
+        if access is Access.READ or access is Access.RESHAPE:
             return
         is_weight = memory in self._weights
         if is_weight and access is Access.WRITE:

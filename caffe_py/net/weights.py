@@ -1,7 +1,7 @@
 """Moves weights between a net and its files, and keeps track of the layers that got none."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,10 +25,42 @@ class WeightsAudit:
     sources: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
     """The files' layers with weights that the net has no layer for."""
+    unchecked: set[Node] = field(default_factory=set)
+    """Layers that have neither run nor been accepted since a file was read."""
+    _unused_counts: list[list[int]] = field(default_factory=list)
+    _trained_elsewhere: set[Node] = field(default_factory=set)
 
-    def unfilled(self) -> list[Node]:
-        """Layers that still hold random or unspecified filler values in all their blobs."""
-        return [node for node in self.nodes if _is_unfilled(node.layer.blobs)]
+    def record(self, source: str, unused: Sequence[LayerWeights]) -> None:
+        self.sources.append(source)
+        self.unused += [layer.name for layer in unused]
+        self._unused_counts += [[blob.array.size for blob in layer.blobs] for layer in unused]
+        self.unchecked = set(self.nodes) - self._trained_elsewhere
+
+    def follow(self, other: "WeightsAudit", shared: Mapping[Node, Node], is_training: bool) -> None:
+        """Layers that use another net's weights are as doubtful as its own, unless it trains."""
+        doubtful = {node for node, theirs in shared.items() if theirs in other.unchecked}
+        self.unchecked -= shared.keys()
+        if is_training:
+            self._trained_elsewhere.update(shared)
+        elif doubtful:
+            self.unchecked |= doubtful
+            self.sources += [source for source in other.sources if source not in self.sources]
+
+    def unfilled(self, among: Iterable[Node] | None = None) -> list[Node]:
+        """Layers that still hold filler values in all their blobs, and are not meant to."""
+        nodes = self.nodes if among is None else among
+        return [node for node in nodes if self._needs_weights(node) and _holds_fillers(node)]
+
+    def _needs_weights(self, node: Node) -> bool:
+        """Spelled-out values will do, unless a file seems to have learned ones by another name."""
+        blobs, specs = node.layer.blobs, node.declaration.param.param
+        if not blobs:
+            return False
+        filler = blobs[0].data_memory.initializer
+        if not (isinstance(filler, Filler) and filler.is_deliberate):
+            return True
+        is_fixed = bool(specs) and specs[0].lr_mult == 0
+        return not is_fixed and [blob.count for blob in blobs] in self._unused_counts
 
     def explain(self, unfilled: Sequence[Node], most: int = 8) -> str:
         names = []
@@ -39,13 +71,11 @@ class WeightsAudit:
         return f"{', '.join(self.sources)} has no weights for layer {', '.join(names)}{more}."
 
 
-def _is_unfilled(blobs: Sequence[Blob]) -> bool:
-    fillers = [blob.data_memory.initializer for blob in blobs]
-    if not fillers or (isinstance(fillers[0], Filler) and fillers[0].is_deliberate):
-        return False
+def _holds_fillers(node: Node) -> bool:
     return all(
-        filler is not None and np.array_equal(blob.host_array(), filler())
-        for blob, filler in zip(blobs, fillers, strict=True)
+        (filler := blob.data_memory.initializer) is not None
+        and np.array_equal(blob.host_array(), filler())
+        for blob in node.layer.blobs
     )
 
 
@@ -56,7 +86,7 @@ def load_weights(path: StrPath, owned: list[Parameter], audit: WeightsAudit) -> 
     pairs: list[tuple[Blob, StoredBlob]] = []
     for stored in read_weights(path):
         if stored.blobs and stored.name not in by_name:
-            unused.append(stored.name)
+            unused.append(stored)
         elif stored.blobs:
             node = _next_of(by_name[stored.name])
             blobs = [
@@ -69,8 +99,7 @@ def load_weights(path: StrPath, owned: list[Parameter], audit: WeightsAudit) -> 
             pairs += zip(blobs, stored.blobs, strict=True)
     for blob, source in pairs:
         blob.load(source.array)
-    audit.sources.append(str(path))
-    audit.unused += unused
+    audit.record(str(path), unused)
 
 
 def _next_of(namesakes: list[Node]) -> Node:
@@ -101,12 +130,14 @@ def _check_fit(stored: Sequence[StoredBlob], blobs: Sequence[Blob], source: str)
             )
 
 
-def share_weights(nodes: list[Node], others: list[Node]) -> None:
-    """Make the layers of `nodes` use the storage of their namesakes in `others`."""
+def share_weights(nodes: list[Node], others: list[Node]) -> dict[Node, Node]:
+    """Make the layers of `nodes` use the storage of their namesakes in `others`, and pair them."""
     by_name = _by_name(others)
+    shared = {}
     for node in nodes:
         if node.layer.blobs and (candidates := by_name.get(node.name)):
-            theirs = _next_of(candidates).layer.blobs
+            shared[node] = _next_of(candidates)
+            theirs = shared[node].layer.blobs
             needed, found = ([blob.shape for blob in side] for side in (node.layer.blobs, theirs))
             if needed != found:
                 raise WeightsError(
@@ -114,6 +145,7 @@ def share_weights(nodes: list[Node], others: list[Node]) -> None:
                 )
             for blob, source in zip(node.layer.blobs, theirs, strict=True):
                 blob.share_data(source)
+    return shared
 
 
 def save_caffemodel(path: StrPath, name: str, nodes: list[Node], with_diffs: bool) -> None:

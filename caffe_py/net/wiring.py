@@ -54,6 +54,7 @@ def _connect(declaration: Declaration, blobs: dict[str, Blob], dtype: np.dtype[A
     top_names = list(param.top)
     if layer.is_loss and not top:
         top, top_names = [Blob(dtype=dtype)], [UNNAMED_TOP]
+        blobs[UNNAMED_TOP] = top[0]
     _check_connections(layer, bottom, top)
     weights = list(param.loss_weight) or [float(layer.is_loss and i == 0) for i in range(len(top))]
     if len(weights) != len(top):

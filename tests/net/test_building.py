@@ -119,10 +119,8 @@ def test_a_layer_without_weights_stops_inference_until_it_is_set(make_net, weigh
 
 
 def test_spelled_out_values_stand_in_for_weights(make_net, weights):
-    net = make_net(
-        INPUT + dense("first") + dense("fixed", "first", filler="value: 1"), weights=weights
-    )
-    assert (net.forward(x=np.ones((2, 300)))["fixed"] == 300 * 200).all()
+    net = make_net(INPUT + dense("first") + dense("fixed", filler="value: 2"), weights=weights)
+    assert (net.forward(x=np.ones((2, 300)))["fixed"] == 300 * 2).all()
 
 
 def test_fine_tuning_lists_new_layers_and_goes_on(make_net, weights, caplog):
