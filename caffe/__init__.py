@@ -7,8 +7,6 @@ import caffe_py
 __version__ = "1.0.0"
 """The release of Caffe whose interface this is. `caffe_py.__version__` is caffe-py's own."""
 
-caffe_py._add_submodules(__name__)
-
 if TYPE_CHECKING:
     from caffe_py import *  # noqa: F403
 else:

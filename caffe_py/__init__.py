@@ -1,35 +1,13 @@
-"""Caffe in Python, with no C++ build. `import caffe` gives the same objects."""
+"""Caffe in Python, with no C++ build. `import caffe` gives the same objects.
 
-import importlib
+Each name is imported when it is first used, so that a script pays only for what it needs.
+"""
+
+import importlib.util
 import sys
 from typing import TYPE_CHECKING
 
-from . import dnn, proto, pycaffe
-from .blob import Blob
-from .cpu.threads import get_num_threads, set_num_threads
-from .device import set_device, set_mode_cpu, set_mode_gpu
-from .errors import CaffeError
-from .layer import Layer
-from .net import Net
-from .proto.caffe_pb2 import TEST, TRAIN
-from .pycaffe import classifier, coord_map, detector, draw, io, model_libs, net_spec
-from .pycaffe.classifier import Classifier
-from .pycaffe.detector import Detector
-from .pycaffe.net_spec import NetSpec, layers, params, to_proto
-from .pycaffe.runtime import (
-    NCCL,
-    Timer,
-    has_nccl,
-    init_log,
-    log,
-    set_multiprocess,
-    set_solver_count,
-    set_solver_rank,
-    solver_count,
-    solver_rank,
-)
-from .random import set_random_seed
-from .registry import layer_type_list, register
+from . import aliases
 
 __version__ = "0.1.0"
 __all__ = [
@@ -83,20 +61,37 @@ __all__ = [
 ]
 
 
-def _add_submodules(package: str) -> None:
-    """Let `import <package>.io` and the like find the modules that are already loaded."""
-    named = (classifier, coord_map, detector, dnn, draw, io, model_libs, net_spec, proto, pycaffe)
-    modules = {module.__name__.rpartition(".")[2]: module for module in named} | {"_caffe": pycaffe}
-    vars(sys.modules[package]).update(modules)
-    sys.modules.update({f"{package}.{name}": module for name, module in modules.items()})
-    sys.modules[f"{package}.proto.caffe_pb2"] = proto.caffe_pb2
-
-
-_add_submodules(__name__)
+sys.meta_path.insert(0, aliases.Importer())
 
 if TYPE_CHECKING:
+    from . import dnn, proto, pycaffe
+    from .blob import Blob
+    from .cpu.threads import get_num_threads, set_num_threads
     from .darknet import load_darknet
+    from .device import set_device, set_mode_cpu, set_mode_gpu
+    from .errors import CaffeError
+    from .layer import Layer
+    from .net import Net
     from .parity import check_parity
+    from .proto.caffe_pb2 import TEST, TRAIN
+    from .pycaffe import classifier, detector, io, net_spec
+    from .pycaffe.classifier import Classifier
+    from .pycaffe.detector import Detector
+    from .pycaffe.net_spec import NetSpec, layers, params, to_proto
+    from .pycaffe.runtime import (
+        NCCL,
+        Timer,
+        has_nccl,
+        init_log,
+        log,
+        set_multiprocess,
+        set_solver_count,
+        set_solver_rank,
+        solver_count,
+        solver_rank,
+    )
+    from .random import set_random_seed
+    from .registry import layer_type_list, register
     from .training.solver import (
         AdaDeltaSolver,
         AdaGradSolver,
@@ -108,17 +103,39 @@ if TYPE_CHECKING:
         get_solver,
     )
 else:
-    _LOADED_ON_USE = {
-        "check_parity": ".parity",
-        "load_darknet": ".darknet",
-        "get_solver": ".training.solver",
-        **{name: ".training.solver" for name in __all__ if name.endswith("Solver")},
+    _NAMES_IN = {
+        ".blob": "Blob",
+        ".cpu.threads": "get_num_threads set_num_threads",
+        ".darknet": "load_darknet",
+        ".device": "set_device set_mode_cpu set_mode_gpu",
+        ".errors": "CaffeError",
+        ".layer": "Layer",
+        ".net": "Net",
+        ".parity": "check_parity",
+        ".proto.caffe_pb2": "TEST TRAIN",
+        ".pycaffe.classifier": "Classifier",
+        ".pycaffe.detector": "Detector",
+        ".pycaffe.net_spec": "NetSpec layers params to_proto",
+        ".pycaffe.runtime": "NCCL Timer has_nccl init_log log set_multiprocess set_solver_count "
+        "set_solver_rank solver_count solver_rank",
+        ".random": "set_random_seed",
+        ".registry": "layer_type_list register",
+        ".training.solver": "AdaDeltaSolver AdaGradSolver AdamSolver NesterovSolver RMSPropSolver "
+        "SGDSolver Solver get_solver",
     }
+    _HOMES = {name: home for home, names in _NAMES_IN.items() for name in names.split()}
 
     def __getattr__(name: str) -> object:
-        if name not in _LOADED_ON_USE:
+        if name in _HOMES:
+            value = getattr(importlib.import_module(_HOMES[name], __name__), name)
+        elif name in aliases.MODULES:
+            value = aliases.load(name)
+        elif name.isalpha() and importlib.util.find_spec(f".{name}", __name__):
+            value = importlib.import_module(f".{name}", __name__)
+        else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_LOADED_ON_USE[name], __name__), name)
+        globals()[name] = value
+        return value
 
     def __dir__() -> list[str]:
-        return [*globals(), *_LOADED_ON_USE]
+        return [*{*globals(), *_HOMES, *filter(str.isidentifier, aliases.MODULES)}]

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from rich.console import Console
-from rich.progress import track
 
 from caffe_py import files
 from caffe_py.errors import FormatError, ShapeError
@@ -18,7 +16,8 @@ from caffe_py.training.database import Entry, write_database
 from caffe_py.training.image_lists import Listed, under
 from caffe_py.training.records import blaming, raw_datum
 
-from .caffe_flags import add_flag
+from ._caffe_flags import add_flag
+from ._text import progress
 
 _SPELLINGS = {True: ("1", "t", "true", "y", "yes"), False: ("0", "f", "false", "n", "no")}
 
@@ -149,9 +148,8 @@ def convert(
 
     def entries() -> Iterator[Entry]:
         records = prefetch.Prefetcher(make, prefetch.workers(), depth=16, count=len(listed))
-        console, first = Console(stderr=True), None
-        steps = track(listed, "Converting", console=console, disable=not console.is_terminal)
-        for index, item in enumerate(steps):
+        first = None
+        for index, item in enumerate(progress("Converting", listed)):
             record = records[index]
             datum = record if isinstance(record, Datum) else record.datum
             shape = datum.channels, datum.height, datum.width

@@ -12,6 +12,7 @@ from caffe_py import TRAIN, Net, demo, device, random
 from caffe_py.device import Array, Device
 from caffe_py.formats.prototxt import parse_message
 from caffe_py.parity import check_parity
+from caffe_py.parity.metrics import measure
 from caffe_py.proto.caffe_pb2 import LayerParameter, NetParameter, SolverParameter
 from caffe_py.training.solver import get_solver
 
@@ -57,10 +58,11 @@ def _compare(work: _Work, gpu: Device) -> None:
         found = results[name]
         if found.shape != expected.shape:
             raise MismatchError(f"{name} has the shape {found.shape}, not {expected.shape}")
-        error = np.abs(found - expected).max(initial=0)
-        allowed = TOLERANCE * np.abs(expected).max(initial=0)
-        if not error <= allowed:
-            raise MismatchError(f"{name} is off by {error:.2g}, where {allowed:.2g} is allowed")
+        metrics = measure(found, expected)
+        if not metrics.relative_error <= TOLERANCE:
+            error = abs(metrics.ours - metrics.reference)
+            detail = metrics.problem or f"{TOLERANCE:g} of its peak is allowed"
+            raise MismatchError(f"{name} is off by {error:.2g}, where {detail}")
 
 
 def _definition(case: Case) -> NetParameter:

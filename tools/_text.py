@@ -1,4 +1,7 @@
-"""Shows users' names in a terminal."""
+"""Shows users' names, and progress, in a terminal."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from rich.console import Console
 from rich.text import Text
@@ -6,6 +9,7 @@ from rich.text import Text
 from caffe_py.errors import printable
 
 _WIDTH_IN_A_PIPE = 1000
+_T = TypeVar("_T")
 
 
 def plain_console() -> Console:
@@ -18,3 +22,13 @@ def plain_console() -> Console:
 
 def plain(text: str) -> Text:
     return Text(printable(text))
+
+
+def progress(title: str, steps: Sequence[_T]) -> Iterable[_T]:
+    """The steps, with a bar on standard error if that is a terminal."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        return steps
+    from rich.progress import track
+
+    return track(steps, title, console=console, transient=True)

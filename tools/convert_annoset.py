@@ -8,8 +8,8 @@ from caffe_py.proto.caffe_pb2 import AnnotatedDatum
 from caffe_py.training.annotations import AnnotationReader, Annotations
 from caffe_py.training.image_lists import Listed, read_annotated, read_labelled, under
 
+from ._caffe_flags import add_flag
 from ._conversion import add_conversion_arguments, add_switch, convert, make_datum
-from .caffe_flags import add_flag
 from .convert_imageset import labelled_datum
 
 _NO_FILE = "0"  # as in the SSD fork's list of ILSVRC test images

@@ -20,12 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rich.console import Console
-
     from caffe_py import Net
     from caffe_py.darknet import load_darknet
     from caffe_py.formats.darknet import read_darknet
     from caffe_py.formats.prototxt import write_message
+
+    from ._text import plain, plain_console
 
     stem = args.output or Path(args.cfg.stem)
     if stem.is_dir() and args.output:
@@ -43,7 +43,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         net = Net(read_darknet(args.cfg).definition)
     write_message(prototxt, net.definition.param)
-    Console(markup=False, emoji=False, highlight=False, soft_wrap=True).print(
-        f"Wrote {' and '.join(map(str, targets))}. The input is RGB from 0 to 1."
-    )
+    message = f"Wrote {' and '.join(map(str, targets))}. The input is RGB from 0 to 1."
+    plain_console().print(plain(message), soft_wrap=True)
     return 0

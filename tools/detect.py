@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.progress import Progress
 
-from caffe_py import device, files, images
+from caffe_py import files, images
 from caffe_py.errors import DataError, FormatError
 from caffe_py.formats.labelmap import read_label_map
-from caffe_py.net import Net
 
 from ._preprocessing import add_preprocessing_arguments, preprocessing_from
+from ._running import add_gpu_argument, chosen_device
 from ._text import plain, plain_console
 from .cli import UNUSABLE_INPUT
 
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON instead of a line for each object")
     add("--output", type=Path, metavar="FILE", help="write the JSON to this file")
     add("--draw", type=Path, metavar="FOLDER", help="write the images with their boxes here")
-    add("--gpu", type=int, nargs="?", const=0, metavar="N", help="run on this GPU (default: 0)")
+    add_gpu_argument(parser)
     add_preprocessing_arguments(parser)
 
 
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         redirect_stdout=console.is_terminal,
         disable=not errors.is_terminal,
     )
-    with device.using(device.CPU if args.gpu is None else device.gpu(args.gpu)):
+    with chosen_device(args):
         finder = _open_finder(args)
         drawings = _drawing_paths(paths, args.draw) if args.draw else {}
         with progress:
@@ -84,6 +84,7 @@ def run(args: argparse.Namespace) -> int:
 def _open_finder(args: argparse.Namespace) -> "ObjectFinder":
     from caffe_py.darknet import load_darknet
     from caffe_py.detection import ObjectFinder
+    from caffe_py.net import Net
 
     if args.deploy.suffix.lower() != ".cfg":
         rules = preprocessing_from(args)

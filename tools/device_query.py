@@ -5,7 +5,7 @@ import argparse
 from caffe_py import device
 from caffe_py.training.log import command_log, logger
 
-from .caffe_flags import add_gpu_and_log_flags, gpu_numbers
+from ._caffe_flags import add_gpu_and_log_flags, gpu_numbers
 
 _PROPERTIES = {
     "Major revision number": "major",

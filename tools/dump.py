@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from caffe_py.errors import DataError, WeightsError
 
-from ._comparing import (
+from ._preprocessing import add_preprocessing_arguments, preprocessing_from
+from ._running import (
     add_running_arguments,
     chosen_device,
     chosen_phase,
     refuse_overwriting,
     split_name,
 )
-from ._preprocessing import add_preprocessing_arguments, preprocessing_from
 
 if TYPE_CHECKING:
     from caffe_py.net import Net

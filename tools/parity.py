@@ -3,13 +3,12 @@
 import argparse
 import re
 import sys
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from caffe_py import demo, files
 from caffe_py.errors import FormatError
 
-from ._comparing import (
+from ._running import (
     add_running_arguments,
     chosen_device,
     chosen_phase,
@@ -84,18 +83,12 @@ def _files(args: argparse.Namespace) -> tuple[files.StrPath, files.StrPath | Non
     return args.deploy, args.weights, args.reference
 
 
-def _progress(title: str, steps: Sequence[int]) -> Iterable[int]:
-    from rich.console import Console
-    from rich.progress import track
-
-    console = Console(stderr=True)
-    return track(steps, title, console=console, transient=True) if console.is_terminal else steps
-
-
 def run(args: argparse.Namespace) -> int:
     from rich.console import Console
 
     from caffe_py.parity import check_parity, reports
+
+    from ._text import progress
 
     sources, inputs = _files(args), dict(map(split_name, args.input))
     targets = {report: path for report in _REPORTS if (path := getattr(args, report))}
@@ -111,7 +104,7 @@ def run(args: argparse.Namespace) -> int:
             input_shapes=dict(args.input_shape),
             backward=args.backward,
             phase=chosen_phase(args),
-            progress=_progress,
+            progress=progress,
         )
     reports.print_report(result, Console(stderr="-" in targets.values()), rows=not args.quiet)
     writers = {"html": reports.to_html, "json": reports.to_json, "csv": reports.to_csv}

@@ -13,7 +13,7 @@ from caffe_py.formats.prototxt import read_net
 from caffe_py.images import Image, check_size, draw_boxes, opencv, with_channels, write_image
 from caffe_py.proto.caffe_pb2 import TEST, TRAIN, NetState
 
-from .caffe_flags import comma_list, positive
+from ._caffe_flags import comma_list, positive
 
 if TYPE_CHECKING:
     from caffe_py.net.node import Declaration

@@ -8,7 +8,7 @@ from caffe_py.training.average_precision import AP_VERSIONS
 from caffe_py.training.evaluation import Evaluation, output_lines, save_results
 from caffe_py.training.log import command_log, logger
 
-from .caffe_flags import add_flag, add_net_flags, gpu_numbers, open_device, positive
+from ._caffe_flags import add_flag, add_net_flags, gpu_numbers, open_device, positive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

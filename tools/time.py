@@ -9,7 +9,7 @@ import numpy as np
 from caffe_py import TEST, TRAIN, Net, device
 from caffe_py.training.log import command_log, logger
 
-from .caffe_flags import add_flag, add_net_flags, gpu_numbers, open_device, positive
+from ._caffe_flags import add_flag, add_net_flags, gpu_numbers, open_device, positive
 
 _PHASES = {"TRAIN": TRAIN, "TEST": TEST}
 

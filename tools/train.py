@@ -19,7 +19,7 @@ from caffe_py.training.solver import Solver
 from caffe_py.training.solver_settings import load_settings
 from caffe_py.training.team import Team, launched_team
 
-from .caffe_flags import add_flag, add_net_flags, gpu_numbers, open_device
+from ._caffe_flags import add_flag, add_net_flags, gpu_numbers, open_device
 
 _EFFECTS = {"stop": Request.STOP, "snapshot": Request.SNAPSHOT, "none": Request.NONE}
 

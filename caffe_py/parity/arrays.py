@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import files, limits
 from ..device import Array
@@ -23,7 +24,6 @@ _DAMAGE = (
 )
 _NUMBER = re.compile(r"[+-]?(\d*)\.?(\d*)(?:[eE]([+-]?\d{1,3}))?")
 _TOKENS_EXAMINED = 512
-_ENCRYPTED = 1
 
 
 class Precision(NamedTuple):
@@ -61,14 +61,26 @@ def from_array(array: Array, source: object) -> Stored:
     return Stored(array, FLOAT16 if array.itemsize == 2 else EXACT)
 
 
+def from_caller(values: ArrayLike, source: object) -> Stored:
+    """Read-only, so that no layer is given the caller's own memory."""
+    view = np.asarray(values).view()
+    view.flags.writeable = False
+    return from_array(view, source)
+
+
 def _check_type(dtype: np.dtype[np.generic], source: object) -> None:
     if dtype.kind not in "fiub":
         found = "pickled objects, which are never loaded" if dtype.hasobject else dtype
         raise FormatError(f"{source} should hold numbers, but holds {found}. Save plain arrays.")
 
 
-def _read_npy_stream(stream: IO[bytes], size: int, source: object) -> Stored:
-    """Checks the header against the file's size first, which np.load does not."""
+def read_npy_stream(
+    stream: IO[bytes], size: int, source: object, content: Array | None = None
+) -> Stored:
+    """Checks the header against the file's size first, which np.load does not.
+
+    Given the whole file's bytes as `content`, the array is a view of them.
+    """
     headers = np.lib.format
     major, _ = headers.read_magic(stream)
     read_header = headers.read_array_header_1_0 if major == 1 else headers.read_array_header_2_0
@@ -80,25 +92,16 @@ def _read_npy_stream(stream: IO[bytes], size: int, source: object) -> Stored:
         raise LimitError(f"{source} has the shape {shape}, which is past the limit for a blob.")
     if count * dtype.itemsize > size or min(shape, default=0) < 0:
         raise FormatError(f"{source} is cut short: {size:,} bytes cannot hold the shape {shape}.")
-    values = np.frombuffer(stream.read(count * dtype.itemsize), dtype)
+    if content is None:
+        values = np.frombuffer(stream.read(count * dtype.itemsize), dtype)
+    else:
+        values = np.frombuffer(content.data, dtype, count, stream.tell())
     return from_array(values.reshape(shape, order="F" if fortran_order else "C"), source)
 
 
 def read_npy(path: Path) -> Stored:
     with reading(path), path.open("rb") as stream:
-        return _read_npy_stream(stream, path.stat().st_size, path)
-
-
-def open_member(archive: zipfile.ZipFile, member: str) -> IO[bytes]:
-    if archive.getinfo(member).flag_bits & _ENCRYPTED:
-        raise FormatError(f"{member} in {archive.filename} is encrypted.")
-    return archive.open(member)
-
-
-def read_member(archive: zipfile.ZipFile, member: str) -> Stored:
-    source = f"{member} in {archive.filename}"
-    with reading(source), open_member(archive, member) as stream:
-        return _read_npy_stream(stream, archive.getinfo(member).file_size, source)
+        return read_npy_stream(stream, path.stat().st_size, path)
 
 
 def read_raw(path: Path) -> Stored:

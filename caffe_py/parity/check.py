@@ -1,6 +1,7 @@
 """The parity check from end to end."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from ..device import Array, Shape
 from ..errors import CaffeError, FormatError
 from ..files import StrPath
 from ..proto.caffe_pb2 import TEST
+from .accumulated import run_real_pass
 from .audit import duplicate_names
 from .backward import BackwardCheck
 from .causes import find_cause
@@ -53,7 +55,7 @@ def check_parity(
     net's inputs and their shapes come from it, unless `inputs` or `input_shapes` give them. A
     mismatch is reported in the result; unusable files raise a `CaffeError`.
     """
-    with open_dump(reference) as dump, np.errstate(all="ignore"):
+    with open_dump(reference) as dump, ThreadPoolExecutor(1) as aside, np.errstate(all="ignore"):
         if phase is None:
             phase = dump.recording.phase if dump.recording else TEST
         net = build_net(deploy, dump, phase, inputs or {})
@@ -63,17 +65,18 @@ def check_parity(
         entries = find_inputs(graph, dump, matches, inputs or {}, input_shapes or {})
         _refuse_nothing_to_compare(graph, dump, matches, unmatched)
         findings = [*duplicate_names(net), *fill_weights(net, weights, dump.recording)]
+        other_files = aside.submit(_other_files, dump, deploy, weights)
         fed = _feed(graph, entries)
         gradients = BackwardCheck(graph, dump, fed, tolerances) if backward else None
-        net.forward(blobs=_blobs_to_keep(graph, matches))
+        taps = run_real_pass(graph, matches)
 
         readings = placements(graph, matches, fed, tolerances.default, progress)
-        checks = (ForwardCheck(graph, one, fed, entries, tolerances) for one in readings)
+        checks = (ForwardCheck(graph, one, fed, entries, tolerances, taps) for one in readings)
         forward = next(checks).run(progress)
         while forward.failures and (other := next(checks, None)):
             forward = min(forward, other.run(progress), key=lambda check: len(check.failures))
         _diagnose(forward, progress)
-        findings += [*_drift(forward.rows), *_other_files(dump, deploy, weights)]
+        findings += [*_drift(forward.rows), *other_files.result()]
         return ParityResult(
             str(deploy),
             dump.source,
@@ -118,13 +121,6 @@ def _feed(graph: Graph, entries: Mapping[Write, Entry]) -> dict[Write, Blob]:
         fed[write] = to_blob(stored if array is None else array)
         blob.load(fed[write].host_array())
     return fed
-
-
-def _blobs_to_keep(graph: Graph, matches: list[Match]) -> list[str]:
-    """Asked for beforehand, these hold the fused plan's own values, and cost no second pass."""
-    writes = [write for match in matches for write in match.candidates]
-    writes += [source for write in writes for source in graph.value_sources(write.node)]
-    return [name for name in dict.fromkeys(map(graph.blob_name, writes)) if name in graph.net.blobs]
 
 
 def _diagnose(forward: ForwardCheck, progress: Progress) -> None:

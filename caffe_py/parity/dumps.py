@@ -3,7 +3,7 @@
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 
 from ..errors import FormatError
 from ..files import StrPath
-from .arrays import READERS, Stored, from_array, read_array, read_member, reading
+from .archive import Archive
+from .arrays import READERS, Stored, from_caller, read_array, reading
 from .recording import MANIFEST, Recording
 
 Reference: TypeAlias = StrPath | Mapping[str, ArrayLike]
@@ -74,23 +75,22 @@ def open_dump(reference: Reference) -> Iterator[Dump]:
     if is_folder or found:
         yield _from_files(path, path if is_folder else path.parent, found)
         return
-    with _open_archive(path) as archive:
+    with closing(_open_archive(path)) as archive:
         yield _from_archive(path, archive)
 
 
 def _held(arrays: Mapping[str, ArrayLike], name: str) -> Stored:
     with reading(f'the array "{name}"'):
-        return from_array(np.asarray(arrays[name]), f'The array "{name}"')
+        return from_caller(arrays[name], f'The array "{name}"')
 
 
-def _open_archive(path: Path) -> zipfile.ZipFile:
+def _open_archive(path: Path) -> Archive:
     with reading(path):
         try:
-            return zipfile.ZipFile(path)
+            return Archive(path)
         except zipfile.BadZipFile as error:
-            from_start = path.open("rb")
-            with from_start:
-                start = from_start.read(64).lstrip().lower()
+            with path.open("rb") as stream:
+                start = stream.read(64).lstrip().lower()
             kinds = {
                 b"pk": "an .npz that was cut short",
                 b"version https://git-lfs": "a Git LFS pointer (fetch it with `git lfs pull`)",
@@ -104,12 +104,12 @@ def _open_archive(path: Path) -> zipfile.ZipFile:
             ) from error
 
 
-def _from_archive(path: Path, archive: zipfile.ZipFile) -> Dump:
-    members = archive.namelist()
+def _from_archive(path: Path, archive: Archive) -> Dump:
+    members = archive.members
     if f"{MANIFEST}.npy" in members:
         return Dump(str(path), "recording", keyed_by="layer", recording=Recording(archive))
     names = {member.removesuffix(".npy"): member for member in members if member.endswith(".npy")}
-    entries = [Entry(name, name, partial(read_member, archive, names[name])) for name in names]
+    entries = [Entry(name, name, partial(archive.read, names[name])) for name in names]
     return Dump(str(path), "npz", entries)
 
 

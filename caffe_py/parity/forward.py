@@ -15,7 +15,7 @@ from .arrays import Precision, Stored
 from .comparison import SAFETY, Comparison, compare, sensitivity
 from .detections import COLUMNS
 from .dumps import Entry
-from .graph import Graph, Write, is_random, run, to_blob
+from .graph import Graph, Write, adopt, is_random, run, to_blob
 from .group import Group
 from .placement import Placement, as_shape
 from .progress import Progress
@@ -54,9 +54,10 @@ class ForwardCheck:
         inputs: Mapping[Write, Blob],
         input_entries: Mapping[Write, Entry],
         tolerances: Tolerances,
+        taps: Mapping[Write, Blob],
     ) -> None:
         self.graph, self.placement = graph, placement
-        self._inputs, self._tolerances = inputs, tolerances
+        self._inputs, self._tolerances, self._taps = inputs, tolerances, taps
         self.observed = _by_write(graph, placement)
         self._doubts: dict[Write, str] = {}
         """Why a layer that reads this value cannot be blamed for failing."""
@@ -78,7 +79,7 @@ class ForwardCheck:
         ends = [write.node for write in self.observed]
         needed = set(graph.behind(ends, (), shapes=True))
         checked = set(graph.behind(ends, (), shapes=False))
-        real = real_values(graph, self._inputs, self.observed)
+        real = real_values(graph, {**self._inputs, **self._taps}, self.observed)
         values: dict[Write, Blob] = {}
         for index in progress("Comparing", range(len(graph.nodes))):
             node, real_tops = graph.nodes[index], next(real)
@@ -210,7 +211,7 @@ class ForwardCheck:
 
     def _reference_value(self, write: Write) -> Blob:
         array = self._usable(write, self._fed[write][0].read().array)
-        return self._ours_instead[write] if array is None else to_blob(array)
+        return self._ours_instead[write] if array is None else adopt(array)
 
     def _usable(self, write: Write, array: Array) -> Array | None:
         if self.graph.nodes[write.node].type == "DetectionOutput":
@@ -227,7 +228,7 @@ class ForwardCheck:
                 self._doubts[write] = _OTHER_SHAPE
             elif not np.isfinite(array).all():
                 self._doubts[write], self._has_met_nan = NOT_FINITE, True
-        return top if array is None else to_blob(array)
+        return top if array is None else adopt(array)
 
     def _fill(
         self, row: LayerResult, write: Write, verdict: _Verdict, bottoms: list[Blob], real: Blob

@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Final
 
 import numpy as np
 
+from ..cpu.jit import jit_sums
 from ..device import Array
 from .arrays import EXACT, Precision
 
-_CHUNK = 1 << 15  # small enough for its float64 copies to stay in the cache
+_PLAIN: Final = ("C_CONTIGUOUS", "ALIGNED", "WRITEABLE")  # so that one compiled form serves
+_CHUNK = 1 << 16  # small enough for any copies to stay in the cache
 
 
 @dataclass(frozen=True)
@@ -41,24 +44,29 @@ def measure(ours: Array, reference: Array, precision: Precision = EXACT) -> Metr
     flat, flat_reference = ours.reshape(-1), reference.reshape(-1)
     if np.array_equal(flat[:_CHUNK], flat_reference[:_CHUNK]) and (flat == flat_reference).all():
         return Metrics(0.0, 0.0, 0.0, 1.0, math.inf)
-    worst = 0
+    worst_chunk = 0
     largest = excess = peak = 0.0
     sums = np.zeros(4)
+    dtype = np.float32 if ours.dtype == reference.dtype == np.float32 else np.float64
     for start in range(0, flat.size, _CHUNK):
-        a, b = (side[start : start + _CHUNK].astype(np.float64) for side in (flat, flat_reference))
-        error = np.abs(a - b)
-        if not math.isfinite(noise := np.dot(error, error)):
-            agreed = np.isinf(a) & (a == b)
-            a[agreed] = b[agreed] = error[agreed] = 0
-            if len(broken := np.flatnonzero(~np.isfinite(error))):
+        a, b = (
+            np.require(x[start : start + _CHUNK], dtype, _PLAIN) for x in (flat, flat_reference)
+        )
+        totals = _totals(a, b)
+        if not math.isfinite(totals[0]):
+            a, b = _without_agreed_infinities(a, b)
+            if len(broken := np.flatnonzero(~np.isfinite(_errors(a, b)))):
                 return _not_finite(ours, flat_reference, start + int(broken[0]))
-            noise = np.dot(error, error)
-        sums += noise, np.dot(a, a), np.dot(b, b), np.dot(a, b)
-        if error[at := int(error.argmax())] > largest:
-            worst, largest = start + at, float(error[at])
-        peak = max(peak, b.max(), -b.min())
-        beyond = error[at] if precision == EXACT else (error - precision.around(b)).max()
-        excess = max(excess, float(beyond))
+            totals = _totals(a, b)
+        sums += totals[:4]
+        error, peak = totals[4], max(peak, totals[5])
+        if error > largest:
+            worst_chunk, largest = start, error
+        if precision != EXACT:
+            error = float((_errors(a, b) - precision.around(b.astype(np.float64))).max())
+        excess = max(excess, error)
+    chunks = (side[worst_chunk : worst_chunk + _CHUNK] for side in (flat, flat_reference))
+    worst = worst_chunk + int(_errors(*_without_agreed_infinities(*chunks)).argmax())
     noise, our_energy, energy, product = sums.tolist()
     norms = math.sqrt(our_energy) * math.sqrt(energy)
     peak = float(peak) or largest or 1.0  # against all zeros, any error is the whole value
@@ -72,6 +80,32 @@ def measure(ours: Array, reference: Array, precision: Precision = EXACT) -> Metr
         ours=float(flat[worst]),
         reference=float(flat_reference[worst]),
     )
+
+
+@jit_sums
+def _totals(ours: Array, reference: Array) -> tuple[float, ...]:
+    """In float64: the sums of d^2, ours^2, reference^2 and their product, max |d| and the peak."""
+    noise = our_energy = energy = product = 0.0
+    largest = peak = np.int64(0)  # magnitudes order as their bits do, and integers use vectors
+    for index in range(len(ours)):
+        a, b = np.float64(ours[index]), np.float64(reference[index])
+        noise += (a - b) * (a - b)
+        our_energy += a * a
+        energy += b * b
+        product += a * b
+        largest = max(largest, np.float64(abs(a - b)).view(np.int64))
+        peak = max(peak, np.float64(abs(b)).view(np.int64))
+    maxima = np.int64(largest).view(np.float64), np.int64(peak).view(np.float64)
+    return noise, our_energy, energy, product, maxima[0], maxima[1]
+
+
+def _errors(ours: Array, reference: Array) -> Array:
+    return np.asarray(np.abs(np.subtract(ours, reference, dtype=np.float64)))
+
+
+def _without_agreed_infinities(ours: Array, reference: Array) -> tuple[Array, Array]:
+    agreed = np.isinf(ours) & (ours == reference)
+    return np.where(agreed, 0, ours), np.where(agreed, 0, reference)
 
 
 def _index(position: int, array: Array) -> tuple[int, ...]:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeAlias, TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from ..device import Array, Shape
@@ -16,7 +15,7 @@ from ..files import StrPath
 from ..formats.prototxt import NetFile, read_net
 from ..net import Net
 from ..proto.caffe_pb2 import LayerParameter
-from .arrays import Stored, from_array, read_array
+from .arrays import Stored, from_caller, read_array
 from .audit import load_audited
 from .dumps import Dump, Entry
 from .graph import Graph, Write
@@ -74,7 +73,7 @@ def _shape_in(dump: Dump, inputs: Inputs, layer: LayerParameter, top: int) -> Sh
 def read_input(given: ArrayLike | StrPath) -> Stored:
     if isinstance(given, str | os.PathLike):
         return read_array(given)
-    return from_array(np.asarray(given), "The input")
+    return from_caller(given, "The input")
 
 
 def fill_weights(net: Net, weights: StrPath | None, recording: Recording | None) -> list[Finding]:

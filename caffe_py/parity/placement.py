@@ -11,7 +11,7 @@ from ..blob import Blob
 from ..device import Array, Shape
 from ..errors import CaffeError
 from .dumps import Entry
-from .graph import Graph, Write, run, to_blob
+from .graph import Graph, Write, adopt, run
 from .names import Match
 from .progress import Progress
 
@@ -144,13 +144,13 @@ def _probe(
                 if array is None:
                     array = entry.read().array
                 elif len(candidates) == 1:
-                    values[write] = to_blob(array)
+                    values[write] = adopt(array)
                 if write in wanted:
                     sample = _sample(array)
                     distances = [_distance(samples[each], sample) for each in candidates]
                     evidence[entry] = _Evidence(distances, hash(sample.tobytes()))
                     if array.shape == ours.shape and evidence[entry].allows(-1):
-                        values[write] = to_blob(array)
+                        values[write] = adopt(array)
         graph.release(index, values)
     return evidence
 

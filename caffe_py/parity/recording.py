@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import zipfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +11,8 @@ from .. import limits
 from ..errors import FormatError, LimitError
 from ..files import StrPath
 from ..net.node import Node
-from .arrays import Stored, read_member, reading
+from .archive import Archive
+from .arrays import Stored, reading
 
 FORMAT = "caffe-py recording"
 VERSION = 1
@@ -43,13 +43,12 @@ class RecordedLayer(NamedTuple):
 
 
 class Recording:
-    def __init__(self, archive: zipfile.ZipFile) -> None:
+    def __init__(self, archive: Archive) -> None:
         self._archive = archive
-        self._members = set(archive.namelist())
-        source = archive.filename
-        if archive.getinfo(f"{MANIFEST}.npy").file_size > limits.TEXT_FILE_BYTES:
+        source = archive.path
+        if archive.members[f"{MANIFEST}.npy"].file_size > limits.TEXT_FILE_BYTES:
             raise LimitError(f"The manifest of {source} is past the limit for a text file.")
-        content = read_member(archive, f"{MANIFEST}.npy").array.astype("u1").tobytes()
+        content = archive.read(f"{MANIFEST}.npy").array.astype("u1").tobytes()
         try:
             manifest = json.loads(content)
             if manifest["format"] != FORMAT or manifest["version"] != VERSION:
@@ -71,10 +70,10 @@ class Recording:
             raise FormatError(f"The manifest of {source} is damaged: {error!r}.") from error
 
     def has(self, kind: Kind, layer: int, index: int) -> bool:
-        return f"{key(kind, layer, index)}.npy" in self._members
+        return f"{key(kind, layer, index)}.npy" in self._archive.members
 
     def read(self, kind: Kind, layer: int, index: int) -> Stored:
-        return read_member(self._archive, f"{key(kind, layer, index)}.npy")
+        return self._archive.read(f"{key(kind, layer, index)}.npy")
 
     def positions(self, nodes: Sequence[Node]) -> dict[int, int]:
         """For each node, the recorded layer of its name. Namesakes pair up in order."""

@@ -36,6 +36,12 @@ def test_a_fresh_import_is_light(tmp_path):
     assert done.stdout.strip() == b"set()", done.stderr
 
 
+def test_the_list_of_commands_imports_no_arrays(tmp_path):
+    script = "import sys, caffe, caffe_tools.cli, caffe_tools.parity; print('numpy' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.stdout.strip() == b"False", done.stderr
+
+
 def test_versions():
     assert caffe.__version__ == "1.0.0"
     assert caffe_py.__version__ == metadata.version("caffe-py")

@@ -25,7 +25,7 @@ def export_onnx(net: Net, outputs: Sequence[str] | None = None) -> "ModelProto":
     Each input's first axis is free, if the net allows that.
     """
     names = output_names(net, outputs)
-    net._refuse_garbage()
+    net._refuse_garbage(net.nodes)
     net.reshape()
     steps = Steps(net.nodes, [net.blobs[name] for name in names])
     try:

@@ -7,6 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from ...errors import printable
 from ..result import LayerResult, ParityResult
 from . import wording
 
@@ -36,17 +37,12 @@ _REST = (
 )
 
 
-def _plain(text: str) -> str:
-    """Without control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def print_report(result: ParityResult, console: Console | None = None, rows: bool = True) -> None:
     console = console or Console()
 
     def say(*parts: tuple[str, str]) -> None:
         console.print(
-            Text.assemble(*((_plain(text), style) for text, style in parts)), soft_wrap=True
+            Text.assemble(*((printable(text), style) for text, style in parts)), soft_wrap=True
         )
 
     details = {"model": result.model, "reference": result.reference, **result.details}
@@ -74,7 +70,7 @@ def print_report(result: ParityResult, console: Console | None = None, rows: boo
 
 def _print_table(console: Console, rows: list[LayerResult], columns: list[_Column]) -> None:
     """Names are never cut short: a narrow terminal loses the optional columns instead."""
-    cells = {column: [_plain(column.cell(row)) for row in rows] for column in columns}
+    cells = {column: [printable(column.cell(row)) for row in rows] for column in columns}
     widths = {column: max(map(cell_len, [column.heading, *cells[column]])) for column in columns}
     for column in reversed(columns):
         is_too_wide = sum(width + 2 for width in widths.values()) - 2 > console.width

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...cpu.jit import jit
 from ...device import Array
 from ...errors import ModelError, ShapeError
 from ...images import check_size, opencv, with_channels
@@ -40,10 +41,8 @@ def resize(
     check_size(max(height, param.height), max(width, param.width), channels)
     resized = cv2.resize(image, (width, height), interpolation=interpolation)
 
-    margin = None
     if param.resize_mode == ResizeParameter.FIT_LARGE_SIZE_AND_PAD:
         frame = np.array((param.width, param.height), np.float32)
-        margin = (frame - after) / 2
         top, left = (param.height - height) // 2, (param.width - width) // 2
         resized = cv2.copyMakeBorder(
             resized,
@@ -53,12 +52,19 @@ def resize(
         )
 
     boxes = as_boxes(boxes).copy()
-    if len(boxes):
-        # Through pixels and back, which gives Caffe's float32 rounding.
-        corners = boxes[:, :4].reshape(-1, 2, 2) * before * after / before
-        corners = np.minimum(np.maximum(corners, 0), frame)
-        boxes[:, :4] = ((corners if margin is None else corners + margin) / frame).reshape(-1, 4)
+    _refit(boxes, before, after, frame)
     return with_channels(resized), boxes
+
+
+@jit
+def _refit(boxes: Array, before: Array, after: Array, frame: Array) -> None:
+    """Through pixels and back, which gives Caffe's float32 rounding. Sizes are (width, height)."""
+    for box in boxes:
+        for column in range(4):
+            axis = column % 2
+            pixel = box[column] * before[axis] * after[axis] / before[axis]
+            margin = (frame[axis] - after[axis]) / np.float32(2)
+            box[column] = (min(max(pixel, np.float32(0)), frame[axis]) + margin) / frame[axis]
 
 
 def rebase(boxes: Array, source: Array, window: Window, param: ResizeParameter) -> Array:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...cpu.jit import jit
 from ...device import Array
 from ...errors import DataError, ModelError, ShapeError
 from ...formats.caffemodel import read_mean
@@ -31,11 +32,32 @@ class Transformed(NamedTuple):
         planes = self.image.transpose(2, 0, 1)
         if out is None:
             out = np.empty(planes.shape, np.float32)
+        is_mirrored = self.image.strides[1] < 0
+        pixels = self.image[:, ::-1] if is_mirrored else self.image
+        is_packed_bgr = pixels.dtype == np.uint8 and len(planes) == 3 and pixels.flags.c_contiguous
+        if is_packed_bgr and self.mean.shape == (1, 1, 3) and out.shape == planes.shape:
+            rows = pixels.reshape(len(pixels), -1)
+            _normalize_bgr(rows, self.mean[0, 0], np.float32(self.scale), is_mirrored, out)
+            return out
         out[...] = planes
         out -= self.mean.transpose(2, 0, 1)
         if self.scale != 1:
             out *= self.scale
         return out
+
+
+@jit
+def _normalize_bgr(rows: Array, mean: Array, scale: np.float32, mirrored: bool, out: Array) -> None:
+    """The usual case in one pass, which a fixed number of channels lets use vectors."""
+    blue, green, red = mean[0], mean[1], mean[2]
+    width = out.shape[2]
+    for y in range(len(rows)):
+        row, first, second, third = rows[y], out[0, y], out[1, y], out[2, y]
+        for x in range(width):
+            to = np.uintp(width - 1 - x if mirrored else x)  # unsigned: no test for wrapping round
+            first[to] = (np.float32(row[3 * x]) - blue) * scale
+            second[to] = (np.float32(row[3 * x + 1]) - green) * scale
+            third[to] = (np.float32(row[3 * x + 2]) - red) * scale
 
 
 class Transformer:

@@ -1,10 +1,13 @@
 """A data set as an endless stream, in which a record depends only on the seed and its position."""
 
 import functools
+import hashlib
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
+from numpy.random.bit_generator import ISeedSequence
+from numpy.typing import DTypeLike
 
 from ...device import Array, Shape
 from ...errors import CaffeError, DataError, ModelError, ShapeError
@@ -41,7 +44,17 @@ class Feed(ABC):
         """An array for each top, from the records at these positions of the stream."""
 
     def generator(self, position: int) -> np.random.Generator:
-        return np.random.default_rng((self.seed, position))
+        return np.random.default_rng(_HashedSeed(self.seed, position))  # type: ignore[arg-type]
+
+
+class _HashedSeed(ISeedSequence):
+    """Gives each position a stream of its own, as SeedSequence does with far more work."""
+
+    def __init__(self, seed: int, position: int) -> None:
+        self._hash = hashlib.shake_128(b"%d %d" % (seed, position))
+
+    def generate_state(self, n_words: int, dtype: DTypeLike = np.uint32) -> Array:
+        return np.frombuffer(self._hash.digest(n_words * np.dtype(dtype).itemsize), dtype)
 
 
 @functools.lru_cache(maxsize=8)

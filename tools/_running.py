@@ -1,11 +1,10 @@
-"""What the parity and dump commands share."""
+"""What the commands that run a deploy net share."""
 
 import argparse
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from caffe_py import device
 from caffe_py.errors import FormatError
 from caffe_py.files import StrPath
 
@@ -14,10 +13,18 @@ def add_running_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--input", action="append", default=[], metavar="[BLOB=]FILE", help="an input's values")
     add("--phase", choices=("TEST", "TRAIN"), type=str.upper, help="the net's phase")
-    add("--gpu", type=int, nargs="?", const=0, metavar="N", help="run on this GPU")
+    add_gpu_argument(parser)
+
+
+def add_gpu_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--gpu", type=int, nargs="?", const=0, metavar="N", help="run on GPU N (alone: on GPU 0)"
+    )
 
 
 def chosen_device(args: argparse.Namespace) -> AbstractContextManager[None]:
+    from caffe_py import device
+
     return device.using(device.CPU if args.gpu is None else device.gpu(args.gpu))
 
 
