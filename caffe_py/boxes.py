@@ -47,26 +47,31 @@ def clip(boxes: Array, width: float = 1.0, height: float = 1.0) -> Array:
     return clipped
 
 
-def areas(boxes: Array, pixels: bool = False) -> Array:
-    """Width times height; 0 for an inverted box."""
-    sides = array_module(boxes).maximum(sizes(boxes, pixels), 0)
-    products: Array = sides[..., 0] * sides[..., 1]
+def _area(lows: Array, highs: Array, pixels: bool) -> Array:
+    sides = array_module(lows).maximum(highs - lows + 1 if pixels else highs - lows, 0)
+    products: Array = sides[0] * sides[1]
     return products
 
 
-def intersections(first: Array, second: Array) -> Array:
-    """The box that two have in common; inverted if they are apart."""
-    xp = array_module(first)
-    low = xp.maximum(first[..., :2], second[..., :2])
-    return join(low, xp.minimum(first[..., 2:], second[..., 2:]))
+def _by_coordinate(boxes: Array, ndim: int) -> tuple[Array, Array]:
+    """The low and high corners as (2, ...) with `ndim` axes: a short last axis is slow."""
+    aligned = boxes.reshape((1,) * (ndim - boxes.ndim) + boxes.shape)
+    coordinates = aligned.transpose(ndim - 1, *range(ndim - 1)).copy()
+    return coordinates[:2], coordinates[2:]
+
+
+def areas(boxes: Array, pixels: bool = False) -> Array:
+    """Width times height; 0 for an inverted box."""
+    return _area(*_by_coordinate(boxes, boxes.ndim), pixels)
 
 
 def iou(first: Array, second: Array, pixels: bool = False) -> Array:
     """Intersection over union of corresponding boxes; 0 where they share no area."""
-    xp = array_module(first)
-    shared = areas(intersections(first, second), pixels)
-    union = areas(first, pixels) + areas(second, pixels) - shared
-    ratios: Array = xp.where(shared > 0, shared / xp.where(shared > 0, union, 1), 0)
+    xp, ndim = array_module(first), max(first.ndim, second.ndim)
+    a, b = _by_coordinate(first, ndim), _by_coordinate(second, ndim)
+    shared = _area(xp.maximum(a[0], b[0]), xp.minimum(a[1], b[1]), pixels)
+    union, meet = _area(*a, pixels) + _area(*b, pixels) - shared, shared > 0
+    ratios: Array = xp.where(meet, shared / xp.where(meet, union, 1), 0)
     return ratios
 
 

@@ -6,12 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from caffe_py.chunks import assign, in_chunks
 from caffe_py.device import Array
 from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs
 from caffe_py.plan import ops
 from caffe_py.registry import register
-from caffe_py.softmax import sigmoid
+from caffe_py.softmax import sigmoid, softplus
 
 from .support import KeptInput, ShapePreserving
 
@@ -33,14 +34,15 @@ class Elementwise(ShapePreserving):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         if self.derivative_reads_input:
             self._input.keep(bottom[0], top[0])
-        with np.errstate(all="ignore"):  # Caffe gives NaN and infinity without a word
-            top[0].array = self.function(bottom[0].array)
+        assign(top[0].writable_array().ravel(), self.function, bottom[0].array.ravel())
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            with np.errstate(all="ignore"):
-                slope = self.derivative(self._input.of(bottom[0]), top[0].array)
-                self.xp.multiply(top[0].grad, slope, out=bottom[0].writable_grad())
+            arrays = self._input.of(bottom[0]), top[0].array, top[0].grad, bottom[0].writable_grad()
+            in_chunks(self._chain, *(array.ravel() for array in arrays))
+
+    def _chain(self, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        self.xp.multiply(dy, self.derivative(x, y), out=dx)
 
 
 @register("Sigmoid")
@@ -96,7 +98,7 @@ class BNLL(Elementwise):
     """y = log(1 + exp(x))."""
 
     def function(self, x: Array) -> Array:
-        return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+        return softplus(x)
 
     def derivative(self, x: Array, y: Array) -> Array:
         return sigmoid(x)
@@ -110,7 +112,10 @@ class ELU(Elementwise):
     """y = max(x, 0) + alpha·(exp(min(x, 0)) - 1)."""
 
     def function(self, x: Array) -> Array:
-        return np.maximum(x, 0) + self.layer_param.elu_param.alpha * np.expm1(np.minimum(x, 0))
+        # exp(x) - 1 is 2t / (1 - t). That is as exact near 0 as expm1, which uses no vectors.
+        t = np.tanh(0.5 * np.minimum(x, 0))
+        y: Array = np.maximum(x, 0) + 2 * self.layer_param.elu_param.alpha * t / (1 - t)
+        return y
 
     def derivative(self, x: Array, y: Array) -> Array:
         return (x > 0) + (x <= 0) * (self.layer_param.elu_param.alpha * np.exp(np.minimum(x, 0)))
@@ -173,6 +178,12 @@ class Threshold(Elementwise):
         return ops.Function("step", self.layer_param.threshold_param.threshold)
 
 
+def _affine(x: Array, scale: float, shift: float = 0) -> Array:
+    """scale·x + shift, without the steps that change nothing."""
+    scaled = x if scale == 1 else scale * x
+    return scaled + shift if shift else scaled
+
+
 def _log_of_base(base: float) -> float:
     if base == -1:
         return 1.0
@@ -194,10 +205,10 @@ class Exp(Elementwise):
         self.scale, self.shift = log_base * param.scale, log_base * param.shift
 
     def function(self, x: Array) -> Array:
-        return np.exp(self.scale * x + self.shift)
+        return np.exp(_affine(x, self.scale, self.shift))
 
     def derivative(self, x: Array, y: Array) -> Array:
-        return self.scale * y
+        return _affine(y, self.scale)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Function("exp", scale=self.scale, shift=self.shift)
@@ -215,10 +226,10 @@ class Log(Elementwise):
         self.factor, self.scale, self.shift = 1 / _log_of_base(param.base), param.scale, param.shift
 
     def function(self, x: Array) -> Array:
-        return self.factor * np.log(self.scale * x + self.shift)
+        return _affine(np.log(_affine(x, self.scale, self.shift)), self.factor)
 
     def derivative(self, x: Array, y: Array) -> Array:
-        return self.factor * self.scale / (self.scale * x + self.shift)
+        return self.factor * self.scale / _affine(x, self.scale, self.shift)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Function("log", self.factor, self.scale, self.shift)
@@ -240,7 +251,7 @@ class Power(Elementwise):
         gain = self.power * self.scale
         if gain == 0 or self.power == 1:
             return gain
-        return gain * (self.scale * x + self.shift) ** (self.power - 1)
+        return _affine((self.scale * x + self.shift) ** (self.power - 1), gain)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         if self.power == 1:

@@ -16,25 +16,10 @@ from caffe_py.kernels.convolution import (
 )
 from caffe_py.layer import Blobs, Layer, at_least, exactly
 from caffe_py.plan import ops
-from caffe_py.proto.caffe_pb2 import ConvolutionParameter
 from caffe_py.registry import register
 from caffe_py.window import Window
 
-from .support import require_window
-
-
-def _per_axis(param: ConvolutionParameter, field: str, rank: int, default: int) -> Shape:
-    """A window setting, given once for all axes, once for each, or as `_h` and `_w`."""
-    values = tuple(getattr(param, field))
-    stem = field.removesuffix("_size")
-    stated = {descriptor.name for descriptor, _ in param.ListFields()}
-    if stated & {f"{stem}_h", f"{stem}_w"}:
-        if values or rank != 2:
-            raise ModelError(f"{stem}_h and {stem}_w are for 2-D input, and replace {field}.")
-        return getattr(param, f"{stem}_h"), getattr(param, f"{stem}_w")
-    if len(values) not in (0, 1, rank):
-        raise ModelError(f"Give {field} once, or once for each of the {rank} spatial axes.")
-    return values if len(values) == rank else (values or (default,)) * rank
+from .support import per_axis, require_window
 
 
 class _Windowed(Layer):
@@ -45,10 +30,10 @@ class _Windowed(Layer):
         self.axis = bottom[0].axis(param.axis)
         self.channels, *size = bottom[0].shape[self.axis :]
         self.window = Window(
-            kernel=_per_axis(param, "kernel_size", len(size), 0),
-            stride=_per_axis(param, "stride", len(size), 1),
-            pad=_per_axis(param, "pad", len(size), 0),
-            dilation=_per_axis(param, "dilation", len(size), 1),
+            kernel=per_axis(param, "kernel_size", len(size), 0),
+            stride=per_axis(param, "stride", len(size), 1),
+            pad=per_axis(param, "pad", len(size), 0),
+            dilation=per_axis(param, "dilation", len(size), 1),
         )
         if 0 in self.window.kernel + self.window.stride + self.window.dilation:
             raise ModelError("kernel_size must be given, and it, stride and dilation be above 0.")
@@ -105,7 +90,7 @@ class Im2col(_Windowed):
         top[0].reshape(*self._output_shape(bottom[0], channels))
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        top[0].array = unfold(self._batched(bottom[0].array), self.window).reshape(top[0].shape)
+        unfold(self._batched(bottom[0].array), self.window, out=top[0].writable_array())
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
@@ -113,7 +98,7 @@ class Im2col(_Windowed):
             columns = dy.reshape(
                 len(dy), self.channels, math.prod(self.window.kernel), *dy.shape[2:]
             )
-            dx[...] = fold(columns, self.window, dx.shape[2:])
+            fold(columns, self.window, dx.shape[2:], out=dx)
 
 
 @register("Convolution", "DepthwiseConvolution")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from caffe_py.chunks import add_to_rows, take_rows
 from caffe_py.device import Array
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
@@ -89,15 +90,18 @@ class Embed(Layer):
         top[0].reshape(*bottom[0].shape, self.outputs)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        top[0].array = self.blobs[0].array[as_indices(bottom[0].array, self.words, "index")]
+        y = top[0].writable_array().reshape(bottom[0].count, self.outputs)
+        take_rows(y, self.blobs[0].array, self._rows(bottom))
         if len(self.blobs) > 1:
-            top[0].writable_array()[...] += self.blobs[1].array
+            y += self.blobs[1].array
+
+    def _rows(self, bottom: Blobs) -> Array:
+        return as_indices(bottom[0].array.ravel(), self.words, "index")
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         dy = top[0].grad.reshape(bottom[0].count, self.outputs)
         if self.param_propagate_down[0]:
-            rows = as_indices(bottom[0].array.ravel(), self.words, "index")
-            self.xp.add.at(self.blobs[0].writable_grad(), rows, dy)
+            add_to_rows(self.blobs[0].writable_grad(), self._rows(bottom), dy)
         if any(self.param_propagate_down[1:]):
             self.blobs[1].writable_grad()[...] += dy.sum(axis=0)
 

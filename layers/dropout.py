@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from caffe_py import random
+from caffe_py.chunks import combine
 from caffe_py.device import Array
 from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs
@@ -33,11 +34,11 @@ class Dropout(ShapePreserving):
         if self.phase == TRAIN:
             kept = random.uniform(bottom[0].shape) >= self.ratio
             self._factors = self.xp.multiply(kept, self.train_scale, dtype=self.dtype)
-        self.xp.multiply(bottom[0].array, self._factors, out=top[0].writable_array())
+        combine(self.xp.multiply, bottom[0].array, self._factors, out=top[0].writable_array())
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            self.xp.multiply(top[0].grad, self._factors, out=bottom[0].writable_grad())
+            combine(self.xp.multiply, top[0].grad, self._factors, out=bottom[0].writable_grad())
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
         if self.phase == TRAIN:

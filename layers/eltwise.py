@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Literal
 
+from caffe_py.chunks import accumulate, combine
 from caffe_py.device import Array
 from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs, Layer, at_least, exactly
@@ -40,7 +41,7 @@ class _Eltwise(Layer):
         for i in reversed(range(len(bottom))):
             if propagate_down[i]:
                 slope = self._derivative(i, bottom, top)
-                self.xp.multiply(top[0].grad, slope, out=bottom[i].writable_grad())
+                combine(self.xp.multiply, top[0].grad, slope, out=bottom[i].writable_grad())
 
     def _derivative(self, index: int, bottom: Blobs, top: Blobs) -> Array | float:
         raise NotImplementedError
@@ -50,9 +51,7 @@ class EltwiseSum(_Eltwise):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         pairs = zip(bottom, self.coefficients, strict=True)
         terms = (blob.array if weight == 1 else weight * blob.array for blob, weight in pairs)
-        total = self.xp.add(next(terms), next(terms), out=top[0].writable_array())
-        for term in terms:
-            total += term
+        accumulate(self.xp.add, terms, top[0].writable_array())
 
     def _derivative(self, index: int, bottom: Blobs, top: Blobs) -> float:
         return self.coefficients[index]
@@ -64,9 +63,7 @@ class EltwiseSum(_Eltwise):
 class EltwiseProduct(_Eltwise):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self._first.keep(bottom[0], top[0])
-        product = self.xp.multiply(bottom[0].array, bottom[1].array, out=top[0].writable_array())
-        for blob in bottom[2:]:
-            product *= blob.array
+        accumulate(self.xp.multiply, (blob.array for blob in bottom), top[0].writable_array())
 
     def _derivative(self, index: int, bottom: Blobs, top: Blobs) -> Array:
         factors = [self._first.of(bottom[0]), *(blob.array for blob in bottom[1:])]

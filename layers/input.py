@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from caffe_py.chunks import accumulate
 from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs, Layer, at_least, exactly
 from caffe_py.plan import ops
@@ -37,11 +38,10 @@ class Split(Layer):
             branch.share_data(bottom[0])
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        if propagate_down[0]:
-            total = bottom[0].writable_grad()
-            total[...] = top[0].grad
-            for branch in top[1:]:
-                total += branch.grad
+        if propagate_down[0] and len(top) == 1:
+            bottom[0].grad = top[0].grad
+        elif propagate_down[0]:
+            accumulate(self.xp.add, (branch.grad for branch in top), bottom[0].writable_grad())
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Identity()

@@ -50,6 +50,6 @@ def read_labels(
     outer, classes, inner = view
     values = blob.array.reshape(outer, 1, inner)
     counted = not_ignored(values, param)
-    return Labels(
-        as_indices(array_module(values).where(counted, values, 0), classes, "label"), counted
-    )
+    if param is not None and param.HasField("ignore_label"):
+        values = array_module(values).where(counted, values, 0)
+    return Labels(as_indices(values, classes, "label"), counted)

@@ -22,7 +22,7 @@ from caffe_py.proto.caffe_pb2 import TRAIN, PoolingParameter
 from caffe_py.registry import register
 from caffe_py.window import Window
 
-from .support import require_image, require_window
+from .support import per_axis, require_image, require_window
 
 
 def _pooled_size(window: Window, size: Shape, round_up: bool) -> Shape:
@@ -137,17 +137,6 @@ def _pooler(method: int, phase: int, window: Window) -> _Pooler:
     return _Sample(window) if phase == TRAIN else _Expectation(window)
 
 
-def _both_axes(param: PoolingParameter, field: str) -> Shape:
-    """A window setting, given once for both axes, or as `_h` and `_w`."""
-    pair = [f"{field.removesuffix('_size')}_{axis}" for axis in "hw"]
-    stated = {descriptor.name for descriptor, _ in param.ListFields()} & {field, *pair}
-    if stated <= {field}:
-        return (getattr(param, field),) * 2
-    if field in stated or (len(stated) == 1 and field != "pad"):
-        raise ModelError(f"Give either {field}, or both {pair[0]} and {pair[1]}.")
-    return tuple(getattr(param, name) for name in pair)
-
-
 @register("Pooling")
 class Pooling(Layer):
     """(N, C, H, W) to (N, C, H', W'), where H' = ceil((H + 2·pad - kernel) / stride) + 1.
@@ -161,7 +150,8 @@ class Pooling(Layer):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         param = self.layer_param.pooling_param
-        kernel, stride, pad = (_both_axes(param, f) for f in ("kernel_size", "stride", "pad"))
+        kernel, pad = per_axis(param, "kernel_size", 2, 0), per_axis(param, "pad", 2, 0)
+        stride = per_axis(param, "stride", 2, 1)
         self.window = None if param.global_pooling else Window(kernel, stride, pad, (1, 1))
         require_window((kernel, stride, pad))
         self.round_up = param.ceil_mode and param.round_mode == param.CEIL

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from caffe_py.blob import Blob
+from caffe_py.chunks import copy, in_chunks
 from caffe_py.device import Array, Shape
 from caffe_py.errors import ModelError, ShapeError, UnsupportedError
 from caffe_py.layer import Blobs, Layer, at_least, exactly
@@ -56,13 +57,13 @@ class Concat(Layer):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         if len(bottom) > 1:
             for part, section in _sections(top[0].writable_array(), self.axis, bottom):
-                section[...] = part.array
+                copy(section, part.array)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         sections = _sections(top[0].grad, self.axis, bottom)
         for (part, section), wanted in zip(sections, propagate_down, strict=True):
             if wanted and len(bottom) > 1:
-                part.grad = section
+                copy(part.writable_grad(), section)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Concat(self.axis) if len(bottom) > 1 else ops.Identity()
@@ -103,12 +104,12 @@ class Slice(Layer):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         if len(top) > 1:
             for part, section in _sections(bottom[0].array, self.axis, top):
-                part.array = section
+                copy(part.writable_array(), section)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0] and len(top) > 1:
             for part, section in _sections(bottom[0].writable_grad(), self.axis, top):
-                section[...] = part.grad
+                copy(section, part.grad)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Slice(self.axis) if len(top) > 1 else ops.Identity()
@@ -186,11 +187,14 @@ class Tile(Layer):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         once = bottom[0].array.reshape(_resized(self.view, 1, 1))
-        top[0].writable_array().reshape(self.view)[...] = once
+        copy(top[0].writable_array().reshape(self.view), once)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            bottom[0].grad = top[0].grad.reshape(self.view).sum(axis=1).reshape(bottom[0].shape)
+            dy, dx = top[0].grad.reshape(self.view), bottom[0].writable_grad()
+            in_chunks(
+                lambda tiles, total: tiles.sum(axis=1, out=total), dy, dx.reshape(self.view[::2])
+            )
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         param = self.layer_param.tile_param

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from caffe_py.chunks import assign, copy
 from caffe_py.device import Array, Shape
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
@@ -22,6 +23,12 @@ def _factors(param: UpsampleParameter, default: int) -> Shape:
     if min(factors) < 1:
         raise ModelError("Give a scale, or both scale_h and scale_w, above 0.")
     return factors
+
+
+def _block_sums(blocks: Array) -> Array:
+    """(rows, down, width, across) to (rows, width). Short axes are summed faster in front."""
+    sums: Array = blocks.transpose(1, 3, 0, 2).copy().sum(axis=(0, 1))
+    return sums
 
 
 class NearestUpsample(Layer):
@@ -43,13 +50,15 @@ class NearestUpsample(Layer):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         rows, down, width, across = self.view
-        widened = bottom[0].array.repeat(across, axis=3).reshape(rows, 1, width * across)
-        top[0].writable_array().reshape(rows, down, width * across)[...] = widened
+        widened = self.xp.empty((rows, width, across), self.dtype)
+        copy(widened, bottom[0].array.reshape(rows, width, 1))
+        y = top[0].writable_array().reshape(rows, down, width * across)
+        copy(y, widened.reshape(rows, 1, width * across))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            blocks = top[0].grad.reshape(self.view)
-            bottom[0].grad = blocks.sum(axis=1).sum(axis=2).reshape(bottom[0].shape)
+            dx = bottom[0].writable_grad().reshape(self.view[::2])
+            assign(dx, _block_sums, top[0].grad.reshape(self.view))
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Repeat(self.factors)
@@ -104,6 +113,20 @@ def choose_upsample(param: LayerParameter) -> Layer:
     return Unpooling(param) if len(param.bottom) > 1 else NearestUpsample(param)
 
 
+def _planes(images: Array) -> Array:
+    return images.reshape(-1, *images.shape[2:])
+
+
+def _interpolate(x: Array, before: Array, after: Array, weight: Array) -> Array:
+    """Along the first of three axes, where each step moves long runs of values."""
+    x, weight = x.copy(), weight[:, None, None]
+    y, other = x.take(before, axis=0), x.take(after, axis=0)
+    y *= 1 - weight
+    other *= weight
+    y += other
+    return y
+
+
 @register("Interp")
 class Interp(Layer):
     """DeepLab's and PSPNet's bilinear resizing, with the corner pixels aligned.
@@ -147,13 +170,13 @@ class Interp(Layer):
         return before - param.pad_beg, after - param.pad_beg, weight
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        left, right, weight = self._taps(bottom[0].width, top[0].width)
-        x = bottom[0].array
-        rows = x.take(left, axis=3) * (1 - weight) + x.take(right, axis=3) * weight
-        above, below, weight = self._taps(bottom[0].height, top[0].height)
-        y = top[0].writable_array()
-        self.xp.multiply(rows.take(above, axis=2), (1 - weight)[:, None], out=y)
-        y += rows.take(below, axis=2) * weight[:, None]
+        down, across = map(self._taps, bottom[0].shape[2:], top[0].shape[2:])
+
+        def resize(planes: Array) -> Array:
+            columns = _interpolate(planes.transpose(2, 0, 1), *across)
+            return _interpolate(columns.transpose(2, 1, 0), *down).swapaxes(0, 1)
+
+        assign(_planes(top[0].writable_array()), resize, _planes(bottom[0].array))
 
     def _matrix(self, size: int, resized: int) -> Array:
         before, after, weight = self._taps(size, resized)
@@ -165,7 +188,9 @@ class Interp(Layer):
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             rows, columns = map(self._matrix, bottom[0].shape[2:], top[0].shape[2:])
-            bottom[0].grad = rows.T @ top[0].grad @ columns
+            narrowed = top[0].grad.reshape(-1, len(columns)) @ columns
+            narrowed = narrowed.reshape(*top[0].shape[:3], bottom[0].width)
+            self.xp.matmul(rows.T, narrowed, out=bottom[0].writable_grad())
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         param = self.layer_param.interp_param

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from caffe_py.blob import Blob
+from caffe_py.chunks import STREAMED_CHUNK, copy, in_chunks
 from caffe_py.device import Shape
 from caffe_py.errors import ShapeError
 from caffe_py.kernels.channels import affine, blend, sums
@@ -121,19 +122,21 @@ class Bias(_Broadcasting):
         self._line_up(bottom, top, [*bottom, *self.blobs][1], self.layer_param.bias_param.axis)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        bias = [*bottom, *self.blobs][1].array.ravel()
+        bias = [*bottom, *self.blobs][1].array.reshape(self.view[1], 1)
         x, y = bottom[0].array.reshape(self.view), top[0].writable_array().reshape(self.view)
-        self.xp.add(x, bias[:, None], out=y)
+        in_chunks(lambda x, y: self.xp.add(x, bias, out=y), x, y, size=STREAMED_CHUNK)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if [*propagate_down, *self.param_propagate_down][1]:
-            gradient = top[0].grad.reshape(self.view).sum(axis=(0, 2))
+            dy = top[0].grad.reshape(self.view)
+            first, *others = in_chunks(lambda dy: dy.sum(axis=(0, 2)), dy, size=STREAMED_CHUNK)
+            gradient = sum(others, first)
             if self.blobs:
                 self.blobs[0].writable_grad().ravel()[:] += gradient
             else:
                 bottom[1].grad = gradient.reshape(bottom[1].shape)
         if propagate_down[0] and top[0] is not bottom[0]:
-            bottom[0].grad = top[0].grad
+            copy(bottom[0].writable_grad(), top[0].grad)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         if len(bottom) > 1:
@@ -173,7 +176,7 @@ class Axpy(Layer):
         if propagate_down[1]:
             affine(dy, zeros, gate.array.ravel(), zeros, x.writable_grad().reshape(self.view))
         if propagate_down[2]:
-            y.grad = top[0].grad
+            copy(y.writable_grad(), top[0].grad)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Axpy()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from caffe_py.chunks import add_to_rows, take_rows
 from caffe_py.device import Array
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, at_least, exactly
@@ -76,12 +77,12 @@ class BatchReindex(Layer):
         return as_indices(bottom[1].array, bottom[0].shape[0], "sample index")
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        top[0].array = bottom[0].array[self._rows(bottom)]
+        take_rows(top[0].writable_array(), bottom[0].array, self._rows(bottom))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             bottom[0].grad = 0
-            self.xp.add.at(bottom[0].writable_grad(), self._rows(bottom), top[0].grad)
+            add_to_rows(bottom[0].writable_grad(), self._rows(bottom), top[0].grad)
 
     def allows_force_backward(self, bottom_index: int) -> bool:
         return bottom_index == 0
@@ -115,7 +116,7 @@ class Filter(Layer):
         rows = self.xp.flatnonzero(bottom[-1].array)
         for source, target in zip(bottom, top, strict=False):
             target.reshape(len(rows), *source.shape[1:])
-            target.array = source.array[rows]
+            take_rows(target.writable_array(), source.array, rows)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         rows = self.xp.flatnonzero(bottom[-1].array)

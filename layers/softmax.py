@@ -1,11 +1,13 @@
 """Scores to probabilities."""
 
 from collections.abc import Sequence
+from functools import partial
 
+from caffe_py.chunks import assign
 from caffe_py.layer import Blobs
 from caffe_py.plan import ops
 from caffe_py.registry import register
-from caffe_py.softmax import softmax
+from caffe_py.softmax import softmax, through_softmax
 
 from .support import ShapePreserving
 
@@ -19,12 +21,13 @@ class Softmax(ShapePreserving):
         super().reshape(bottom, top)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        top[0].array = softmax(bottom[0].array, self.axis)
+        softmax(bottom[0].array, self.axis, out=top[0].writable_array())
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            y, dy = top[0].array, top[0].grad
-            bottom[0].grad = y * (dy - (dy * y).sum(self.axis, keepdims=True))
+            view = top[0].around(self.axis)
+            dy, y = top[0].grad.reshape(view), top[0].array.reshape(view)
+            assign(bottom[0].writable_grad().reshape(view), partial(through_softmax, axis=1), dy, y)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Softmax(self.axis)

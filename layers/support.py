@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from caffe_py import limits
 from caffe_py.blob import Blob
+from caffe_py.chunks import copy
 from caffe_py.device import Array, Shape
-from caffe_py.errors import DataError, LimitError, ShapeError
+from caffe_py.errors import DataError, LimitError, ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
+from caffe_py.proto.caffe_pb2 import ConvolutionParameter, PoolingParameter
 
 
 class ShapePreserving(Layer):
@@ -28,7 +30,7 @@ class KeptInput:
         if bottom is top:
             self._copy = self._copy or Blob(dtype=bottom.dtype)
             self._copy.reshape(*bottom.shape)
-            self._copy.array = bottom.array
+            copy(self._copy.writable_array().ravel(), bottom.array.ravel())
 
     def of(self, bottom: Blob) -> Array:
         if self._copy is None:
@@ -53,6 +55,25 @@ def require_image(blob: Blob) -> tuple[int, int, int, int]:
 def require_channels(blob: Blob, channels: int) -> None:
     if blob.shape[1:2] != (channels,):
         raise ShapeError(f"Expected {channels} channels, but found the shape {blob.shape}.")
+
+
+def per_axis(
+    param: ConvolutionParameter | PoolingParameter, field: str, rank: int, default: int
+) -> Shape:
+    """A window setting, given once for all axes, once for each, or as `_h` and `_w`."""
+    stated = {descriptor.name: value for descriptor, value in param.ListFields()}
+    given = stated.get(field, ())
+    values = (given,) if isinstance(given, int) else tuple(given)
+    pair = [f"{field.removesuffix('_size')}_{axis}" for axis in "hw"]
+    if halves := stated.keys() & pair:
+        if values or (len(halves) == 1 and field != "pad"):
+            raise ModelError(f"Give either {field}, or both {pair[0]} and {pair[1]}.")
+        if rank != 2:
+            raise ModelError(f"{pair[0]} and {pair[1]} are for 2-D input. Give {field}.")
+        return tuple(getattr(param, name) for name in pair)
+    if len(values) not in (0, 1, rank):
+        raise ModelError(f"Give {field} once, or once for each of the {rank} spatial axes.")
+    return values if len(values) == rank else (values or (default,)) * rank
 
 
 def require_window(settings: Iterable[Shape]) -> None:

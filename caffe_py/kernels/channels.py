@@ -11,6 +11,9 @@ from ..cpu.threads import parallel_for
 from ..device import Array
 from . import kernel
 
+_RUN = 1024
+"""Sums over this many values keep the values' precision and vector width. Longer are float64."""
+
 
 def _planes(*arrays: Array) -> list[Array]:
     """Each in the first's shape, a row per plane, so that no loop can overrun any of them."""
@@ -88,14 +91,17 @@ def _moments(start: int, stop: int, x: Array, mean: Array, variance: Array) -> N
     for c in range(start, stop):
         total = squares = 0.0
         for n in range(x.shape[0]):
-            for i in range(x.shape[2]):
+            for i in range(x.shape[2]):  # all in float64: an error here is one in every deviation
                 total += x[n, c, i]
         mean[c] = total / count
         center = mean[c]
         for n in range(x.shape[0]):
-            for i in range(x.shape[2]):
-                deviation = x[n, c, i] - center
-                squares += deviation * deviation
+            for first in range(0, x.shape[2], _RUN):
+                run = x.dtype.type(0)
+                for i in range(min(_RUN, x.shape[2] - first)):
+                    deviation = x[n, c, np.uintp(first + i)] - center
+                    run += deviation * deviation
+                squares += run
         variance[c] = squares / count
 
 
@@ -116,9 +122,14 @@ def _sums(
         total = products = 0.0
         origin = center[c]
         for n in range(a.shape[0]):
-            for i in range(a.shape[2]):
-                total += a[n, c, i]
-                products += a[n, c, i] * (x[n, c, i] - origin)
+            for first in range(0, a.shape[2], _RUN):
+                run = weighted_run = a.dtype.type(0)
+                for i in range(min(_RUN, a.shape[2] - first)):
+                    cell = np.uintp(first + i)
+                    run += a[n, c, cell]
+                    weighted_run += a[n, c, cell] * (x[n, c, cell] - origin)
+                total += run
+                products += weighted_run
         plain[c], weighted[c] = total, products
 
 

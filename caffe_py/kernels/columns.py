@@ -1,10 +1,10 @@
 """Convolution as matrix products over unfolded windows, for any rank, precision and device."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
+from ..chunks import CHUNK, in_chunks
 from ..device import Array, Shape, array_module
 from ..window import Window
 
@@ -12,33 +12,57 @@ _COLUMN_BUDGET = 1 << 24
 """Samples are unfolded together up to this many values."""
 
 
-def unfold(x: Array, window: Window) -> Array:
-    """Caffe's im2col: (N, C, *size) to (N, C, taps, *output size)."""
-    xp = array_module(x)
-    size = window.output_size(x.shape[2:])
-    padded = xp.pad(x, [(0, 0), (0, 0), *((p, p) for p in window.pad)]) if any(window.pad) else x
-    columns: Array = xp.empty((*x.shape[:2], math.prod(window.kernel), *size), x.dtype)
-    for tap, cells in enumerate(_taps(window, size)):
-        columns[:, :, tap] = padded[cells]
-    return columns
+def unfold(x: Array, window: Window, out: Array | None = None) -> Array:
+    """Caffe's im2col: (N, C, *size) to (N, C, taps, *output size). `out` is contiguous."""
+    size, xp = window.output_size(x.shape[2:]), array_module(x)
+    taps, shape = _taps(window, size), (*x.shape[:2], math.prod(window.kernel), *size)
+    result: Array = xp.empty(shape, x.dtype) if out is None else out.reshape(shape)
+
+    def gather(planes: Array, columns: Array) -> None:
+        padded = planes
+        if any(window.pad):
+            padded, inside = _padded_zeros(planes, window)
+            inside[...] = planes
+        for tap, cells in enumerate(taps):
+            columns[:, tap] = padded[cells]
+
+    in_chunks(gather, _planes(x), _planes(result), size=CHUNK * len(taps))
+    return result
 
 
-def fold(columns: Array, window: Window, size: Shape) -> Array:
+def fold(columns: Array, window: Window, size: Shape, out: Array | None = None) -> Array:
     """Caffe's col2im, the transpose of `unfold`: overlapping windows add up in (N, C, *size)."""
-    padded_size = (n + 2 * p for n, p in zip(size, window.pad, strict=True))
-    padded: Array = array_module(columns).zeros((*columns.shape[:2], *padded_size), columns.dtype)
-    for tap, cells in enumerate(_taps(window, columns.shape[3:])):
-        padded[cells] += columns[:, :, tap]
-    inside = (slice(p, p + n) for n, p in zip(size, window.pad, strict=True))
-    return padded[(slice(None), slice(None), *inside)]
+    taps, shape = _taps(window, columns.shape[3:]), (*columns.shape[:2], *size)
+    x: Array = array_module(columns).empty(shape, columns.dtype) if out is None else out
+
+    def scatter(planes: Array, columns: Array) -> None:
+        padded, inside = _padded_zeros(planes, window)
+        for tap, cells in enumerate(taps):
+            padded[cells] += columns[:, tap]
+        planes[...] = inside
+
+    in_chunks(scatter, _planes(x), _planes(columns), size=CHUNK * len(taps))
+    return x
 
 
-def _taps(window: Window, size: Shape) -> Iterator[tuple[slice, ...]]:
-    """For each kernel position, the cells of the padded input that it meets."""
-    for position in np.ndindex(*window.kernel):
-        axes = zip(position, window.dilation, window.stride, size, strict=True)
-        cells = (slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, s, n in axes)
-        yield (slice(None), slice(None), *cells)
+def _planes(array: Array) -> Array:
+    return array.reshape(math.prod(array.shape[:2]), *array.shape[2:])
+
+
+def _padded_zeros(planes: Array, window: Window) -> tuple[Array, Array]:
+    """Zeros in the shape of the padded planes, and the view of them without the padding."""
+    axes = list(zip(planes.shape[1:], window.pad, strict=True))
+    padded = array_module(planes).zeros((len(planes), *(n + 2 * p for n, p in axes)), planes.dtype)
+    return padded, padded[:, *(slice(p, p + n) for n, p in axes)]
+
+
+def _taps(window: Window, size: Shape) -> list[tuple[slice, ...]]:
+    """For each kernel position, the cells of the padded planes that it meets."""
+    axes = zip(window.kernel, window.dilation, window.stride, size, strict=True)
+    along = (
+        [slice(k * d, k * d + (n - 1) * s + 1, s) for k in range(side)] for side, d, s, n in axes
+    )
+    return list(itertools.product([slice(None)], *along))
 
 
 def _chunks(y: Array, weights: Array, groups: int) -> Iterator[slice]:

@@ -1,17 +1,18 @@
 """Losses between scores and class labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from caffe_py.blob import Blob
+from caffe_py.chunks import assign, combine, in_chunks
 from caffe_py.device import Array
 from caffe_py.errors import ModelError, ShapeError, UnsupportedError
 from caffe_py.formats.caffemodel import blob_to_array, read_binary
 from caffe_py.layer import Blobs, between
 from caffe_py.proto.caffe_pb2 import BlobProto, LossParameter
 from caffe_py.registry import register
-from caffe_py.softmax import sigmoid, softmax
+from caffe_py.softmax import logistic_loss, sigmoid, softmax
 
 from ..labels import not_ignored, read_labels, require_label_count
 from .base import LossLayer
@@ -32,8 +33,8 @@ class _OverSoftmax(LossLayer):
         """The loss of each label, (outer, 1, inner)."""
         raise NotImplementedError
 
-    def _write_gradient(self, bottom: Blobs, dx: Array) -> None:
-        """That of the sum of the terms, (outer, classes, inner)."""
+    def _write_gradient(self, bottom: Blobs, scale: Array, dx: Array) -> None:
+        """That of `scale` times the sum of the terms, (outer, classes, inner)."""
         raise NotImplementedError
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
@@ -47,17 +48,18 @@ class _OverSoftmax(LossLayer):
         outer, _, inner = self.view
         self.probabilities = softmax(bottom[0].array, self._axis()).reshape(self.view)
         self.labels = read_labels(bottom[1], self.view, self.layer_param.loss_param)
-        self.divisor = self.normalizer(outer, inner, int(self.labels.counted.sum()))
-        top[0].array = self._terms(bottom)[self.labels.counted].sum() / self.divisor
+        terms = self._terms(bottom)[self.labels.counted]
+        self.divisor = self.normalizer(outer, inner, terms.size)
+        top[0].array = terms.sum() / self.divisor
         if len(top) > 1:
             top[1].array = self.probabilities.reshape(top[1].shape)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             dx = bottom[0].writable_grad().reshape(self.view)
-            self._write_gradient(bottom, dx)
-            dx *= top[0].grad / self.divisor
-            self.xp.copyto(dx, 0, where=~self.labels.counted)
+            self._write_gradient(bottom, top[0].grad / self.divisor, dx)
+            if self.layer_param.loss_param.HasField("ignore_label"):
+                self.xp.copyto(dx, 0, where=~self.labels.counted)
 
     def allows_force_backward(self, bottom_index: int) -> bool:
         return bottom_index == 0
@@ -71,11 +73,13 @@ class SoftmaxWithLoss(_OverSoftmax):
         return self.layer_param.softmax_param.axis
 
     def _terms(self, bottom: Blobs) -> Array:
-        return -np.log(np.maximum(self.probabilities[self.labels.own_scores], _SMALLEST_FLOAT))
+        self._own = self.labels.own_scores
+        self._likelihoods = self.probabilities[self._own]
+        return -np.log(np.maximum(self._likelihoods, _SMALLEST_FLOAT))
 
-    def _write_gradient(self, bottom: Blobs, dx: Array) -> None:
-        dx[...] = self.probabilities
-        dx[self.labels.own_scores] -= 1
+    def _write_gradient(self, bottom: Blobs, scale: Array, dx: Array) -> None:
+        combine(self.xp.multiply, self.probabilities, scale, dx)
+        dx[self._own] = (self._likelihoods - 1) * scale
 
 
 @register("InfogainLoss")
@@ -112,19 +116,33 @@ class InfogainLoss(_OverSoftmax):
         if matrix.count != classes**2:
             raise ShapeError(f"Expected a {classes} x {classes} matrix, not {matrix.shape}.")
 
-    def _gains(self, bottom: Blobs) -> Array:
-        """Each label's row of the matrix, in the shape of the scores."""
+    def _gains(self, bottom: Blobs) -> Callable[[Array], Array]:
+        """From labels to their rows of the matrix, in the shape of their scores."""
         matrix = self._matrix(bottom).array.reshape(self.view[1], self.view[1])
-        return matrix[self.labels.classes[:, 0]].swapaxes(1, 2)
+        return lambda classes: matrix.take(classes[:, 0], axis=0).swapaxes(1, 2)
 
     def _terms(self, bottom: Blobs) -> Array:
-        logs = np.log(np.maximum(self.probabilities, _SMALLEST_PROBABILITY))
-        terms: Array = -(self._gains(bottom) * logs).sum(axis=1, keepdims=True)
+        gains_of = self._gains(bottom)
+
+        def losses(probabilities: Array, classes: Array) -> Array:
+            logs = np.log(np.maximum(probabilities, _SMALLEST_PROBABILITY))
+            sums: Array = (gains_of(classes) * logs).sum(axis=1, keepdims=True)
+            return -sums
+
+        terms: Array = self.xp.empty(self.labels.classes.shape, self.dtype)
+        assign(terms, losses, self.probabilities, self.labels.classes)
         return terms
 
-    def _write_gradient(self, bottom: Blobs, dx: Array) -> None:
-        gains = self._gains(bottom)
-        dx[...] = self.probabilities * gains.sum(axis=1, keepdims=True) - gains
+    def _write_gradient(self, bottom: Blobs, scale: Array, dx: Array) -> None:
+        gains_of = self._gains(bottom)
+
+        def slopes(probabilities: Array, classes: Array) -> Array:
+            gains = gains_of(classes)
+            errors: Array = probabilities * gains.sum(axis=1, keepdims=True) - gains
+            errors *= scale
+            return errors
+
+        assign(dx, slopes, self.probabilities, self.labels.classes)
 
 
 class _LabelPerSample(LossLayer):
@@ -150,7 +168,7 @@ class MultinomialLogisticLoss(_LabelPerSample):
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             dx = bottom[0].writable_grad().reshape(self.view)
-            dx[...] = 0
+            dx.fill(0)
             dx[self._own] = -top[0].grad / self.divisor / self._likelihoods
 
 
@@ -187,13 +205,24 @@ class SigmoidCrossEntropyLoss(LossLayer):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         x, targets = bottom[0].array.ravel(), bottom[1].array.ravel()
         _, outer, inner = bottom[0].around(0)
-        self._counted = not_ignored(targets, self.layer_param.loss_param)
-        self.divisor = self.normalizer(outer, inner, int(self._counted.sum()))
-        terms = x * ((x >= 0) - targets) + np.log1p(np.exp(-np.abs(x)))
-        top[0].array = terms[self._counted].sum() / self.divisor
+        sums, counts = zip(*in_chunks(self._sum_and_count, x, targets), strict=True)
+        self.divisor = self.normalizer(outer, inner, sum(counts))
+        top[0].array = sum(sums) / self.divisor
+
+    def _sum_and_count(self, x: Array, targets: Array) -> tuple[Array, int]:
+        terms, param = logistic_loss(x, targets), self.layer_param.loss_param
+        if param.HasField("ignore_label"):
+            terms = terms[not_ignored(targets, param)]
+        return terms.sum(), terms.size
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        scale, param = top[0].grad / self.divisor, self.layer_param.loss_param
+
+        def slopes(x: Array, targets: Array, dx: Array) -> None:
+            self.xp.multiply(sigmoid(x) - targets, scale, out=dx)
+            if param.HasField("ignore_label"):
+                self.xp.copyto(dx, 0, where=~not_ignored(targets, param))
+
         if propagate_down[0]:
-            errors = sigmoid(bottom[0].array.ravel()) - bottom[1].array.ravel()
-            errors *= top[0].grad / self.divisor
-            bottom[0].grad = self.xp.where(self._counted, errors, 0).reshape(bottom[0].shape)
+            arrays = bottom[0].array, bottom[1].array, bottom[0].writable_grad()
+            in_chunks(slopes, *(array.ravel() for array in arrays))

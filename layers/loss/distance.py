@@ -4,12 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_py.device import Array
+from caffe_py.chunks import STREAMED_CHUNK, in_chunks
+from caffe_py.device import Array, array_module
 from caffe_py.errors import ShapeError
 from caffe_py.layer import Blobs, exactly
 from caffe_py.registry import register
 
 from .base import LossLayer
+
+
+def _compare(first: Array, second: Array, difference: Array, squares: Array) -> None:
+    array_module(first).subtract(first, second, out=difference)
+    np.square(difference).sum(axis=1, keepdims=True, out=squares)
 
 
 @register("EuclideanLoss")
@@ -22,21 +28,24 @@ class EuclideanLoss(LossLayer):
         self.view = bottom[0].around(0)[1:]
         self.divisor = max(self.view[0], 1)
 
-    def _terms_and_slopes(self, squares: Array, bottom: Blobs) -> tuple[Array, Array | float]:
+    def _terms_and_slopes(self, squares: Array, bottom: Blobs) -> tuple[Array, Array]:
         """Each pair's term, and its derivative by the squared distance."""
-        return squares, 1.0
+        return squares, self.xp.ones(squares.shape, self.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        self._difference = bottom[0].array.reshape(self.view) - bottom[1].array.reshape(self.view)
-        squares = (self._difference**2).sum(axis=1, keepdims=True)
+        first, second = (blob.array.reshape(self.view) for blob in bottom[:2])
+        self._difference = self.xp.empty(self.view, self.dtype)
+        squares = self.xp.empty((self.view[0], 1), self.dtype)
+        in_chunks(_compare, first, second, self._difference, squares, size=STREAMED_CHUNK)
         terms, self._slopes = self._terms_and_slopes(squares, bottom)
         top[0].array = terms.sum() / (2 * self.divisor)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        for blob, sign, wanted in zip(bottom, (1, -1), propagate_down, strict=False):
+        weights = self._slopes * (top[0].grad / self.divisor)
+        for blob, signed, wanted in zip(bottom, (weights, -weights), propagate_down, strict=False):
             if wanted:
-                weights = sign * self._slopes * top[0].grad / self.divisor
-                blob.grad = (weights * self._difference).reshape(blob.shape)
+                dx = blob.writable_grad().reshape(self.view)
+                in_chunks(self.xp.multiply, self._difference, signed, dx, size=STREAMED_CHUNK)
 
     def allows_force_backward(self, bottom_index: int) -> bool:
         return bottom_index < 2
@@ -56,7 +65,7 @@ class ContrastiveLoss(EuclideanLoss):
         if bottom[2].count != self.view[0]:
             raise ShapeError(f"Expected {self.view[0]} labels, not the shape {bottom[2].shape}.")
 
-    def _terms_and_slopes(self, squares: Array, bottom: Blobs) -> tuple[Array, Array | float]:
+    def _terms_and_slopes(self, squares: Array, bottom: Blobs) -> tuple[Array, Array]:
         param = self.layer_param.contrastive_loss_param
         if param.legacy_version:
             terms = np.maximum(param.margin - squares, 0)

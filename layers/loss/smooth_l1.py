@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from caffe_py.device import Array, array_module
+from caffe_py.chunks import combine, in_chunks
+from caffe_py.device import Array
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, between
 from caffe_py.registry import register
@@ -13,8 +14,7 @@ from .base import LossLayer
 
 def smooth_l1(difference: Array, sigma: float = 1.0) -> tuple[Array, Array]:
     """Each term, ½·s·d² where |d| < 1/s and |d| - ½/s elsewhere, with s = sigma², and its slope."""
-    xp = array_module(difference)
-    slopes = xp.clip(difference * sigma**2, -1, 1)
+    slopes = (difference * sigma**2).clip(-1, 1)
     return slopes * (difference - slopes * (0.5 / sigma**2)), slopes
 
 
@@ -42,22 +42,28 @@ class SmoothL1Loss(LossLayer):
         top[0].reshape()
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        prediction, target, *weights = (blob.array.ravel() for blob in bottom)
+        self._slopes = self.xp.empty(bottom[0].count, self.dtype)
+        sums = in_chunks(self._sum, self._slopes, *(blob.array.ravel() for blob in bottom))
+        top[0].array = sum(sums) / max(bottom[0].num, 1)
+
+    def _sum(self, slopes: Array, prediction: Array, target: Array, *weights: Array) -> Array:
+        """The sum of the terms. It also fills `slopes`."""
         difference = prediction - target
         if weights:
             difference *= weights[0]
-        terms, self._slopes = smooth_l1(difference, self.sigma)
+        terms, slopes[...] = smooth_l1(difference, self.sigma)
         # Fast R-CNN, with three bottoms, leaves its weights out of the gradient.
         if len(weights) == 2:
             terms *= weights[1]
-            self._slopes *= weights[0] * weights[1]
-        top[0].array = terms.sum() / max(bottom[0].num, 1)
+            slopes *= weights[0] * weights[1]
+        total: Array = terms.sum()
+        return total
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         scale = top[0].grad / max(bottom[0].num, 1)
         for blob, wanted, sign in zip(bottom, propagate_down, (1, -1), strict=False):
             if wanted:
-                blob.grad = self._slopes.reshape(blob.shape) * (sign * scale)
+                combine(self.xp.multiply, self._slopes, sign * scale, blob.writable_grad())
 
     def allows_force_backward(self, bottom_index: int) -> bool:
         return bottom_index < 2

@@ -1,4 +1,4 @@
-"""SSD's two classification losses, on logits whose last axis is the classes."""
+"""SSD's two classification losses, on logits of shape (rows, classes)."""
 
 from collections.abc import Callable
 
@@ -6,22 +6,21 @@ import numpy as np
 
 from caffe_py.device import Array, array_module
 from caffe_py.proto.caffe_pb2 import MultiBoxLossParameter
-from caffe_py.softmax import sigmoid, softmax
+from caffe_py.softmax import logistic_loss, sigmoid, softmax
 
 _LEAST_PROBABILITY = float(np.finfo(np.float32).tiny)
 
 
 def _softmax_loss(logits: Array, targets: Array) -> tuple[Array, Array]:
     xp = array_module(logits)
-    probabilities = softmax(logits, -1)
-    of_target = xp.einsum("...c,...c->...", probabilities, targets)
-    return -xp.log(xp.maximum(of_target, _LEAST_PROBABILITY)), probabilities
+    by_class = logits.T.copy()  # a class to a row, so that each step runs along many priors
+    softmax(by_class, 0, out=by_class)
+    of_target = xp.einsum("cr,rc->r", by_class, targets)
+    return -xp.log(xp.maximum(of_target, _LEAST_PROBABILITY)), by_class.T
 
 
 def _logistic_loss(logits: Array, targets: Array) -> tuple[Array, Array]:
-    xp = array_module(logits)
-    terms = xp.log1p(xp.exp(-xp.abs(logits))) - logits * (targets - (logits >= 0))
-    return terms.sum(axis=-1), sigmoid(logits)
+    return logistic_loss(logits, targets).sum(axis=-1), sigmoid(logits)
 
 
 CONFIDENCE_LOSSES: dict[int, Callable[[Array, Array], tuple[Array, Array]]] = {

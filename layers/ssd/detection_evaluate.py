@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from caffe_py import boxes
 from caffe_py.device import Array
 from caffe_py.errors import DataError, ModelError
+from caffe_py.kernels.evaluation import judge
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.registry import register
 
@@ -42,20 +42,19 @@ class DetectionEvaluate(Layer):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         truths = read_truths(bottom[1], self.background, classes=None, images=None)
-        found = bottom[0].host_array().reshape(-1, 7).astype(np.float32)
-        found = found[found[:, 0] != -1]
+        found = bottom[0].host_array().reshape(-1, 7).astype(np.float32, copy=False)
+        found = found.compress(found[:, 0] != -1, axis=0)
         images = indices(found[:, 0], "image", None)
         batch_size = 1 + int(max(images.max(initial=-1), truths.images.max(initial=-1)))
-        found = found[found[:, 1] != -1]
-        found[:, 0], found[:, 1] = np.trunc(found[:, 0]), indices(found[:, 1], "label", None)
-        if (found[:, 1] == self.background).any():
+        if not (real := found[:, 1] != -1).all():
+            found, images = found[real], images[real]
+        labels = indices(found[:, 1], "label", None)
+        found[:, 0], found[:, 1] = images, labels
+        if (labels == self.background).any():
             raise DataError(
                 f"A detection has the label {self.background}, which is background_label_id here."
             )
-        rows = [self._truth_counts(truths)]
-        for image in np.unique(found[:, 0]):
-            own_truths = truths.select(truths.images == image)
-            rows.append(self._judge(found[found[:, 0] == image], own_truths, int(image)))
+        rows = self._truth_counts(truths), self._judge(found, _groups(images, labels), truths)
         self._images_seen += batch_size
         top[0].reshape(1, 1, sum(map(len, rows)), 5)
         top[0].load(np.concatenate(rows))
@@ -68,41 +67,37 @@ class DetectionEvaluate(Layer):
         without_background: Array = rows[labels != self.background]
         return without_background
 
-    def _judge(self, found: Array, truths: Truths, image: int) -> Array:
-        """The rows for one image's detections."""
+    def _judge(self, found: Array, groups: Array, truths: Truths) -> Array:
+        """The detections' rows, by image and then by label."""
+        param, true_groups = self.param, _groups(truths.images, truths.labels)
+        by_group = true_groups.argsort(kind="stable")
+        starts, stops = true_groups.searchsorted([groups, groups + 1], sorter=by_group)
         # Caffe sorts a class by score only if the image has a truth of that class.
-        rank = np.where(np.isin(found[:, 1], truths.labels), -found[:, 2], 0)
-        found = found[np.lexsort((rank, found[:, 1]))]
-        right, excused = np.zeros((2, len(found)), bool)
-        if len(truths.labels):
-            overlaps = self._overlaps(found[:, 3:], truths.boxes.astype(np.float32), image)
-            comparable = (found[:, 1:2] == truths.labels) & ~np.isnan(overlaps)
-            overlaps = np.where(comparable, overlaps, -1)
-            nearest = overlaps.argmax(axis=1)
-            hits = overlaps.max(axis=1) >= self.param.overlap_threshold
-            excused = hits & truths.difficult[nearest] & (not self.param.evaluate_difficult_gt)
-            claims = np.flatnonzero(hits & ~excused)
-            right[claims[np.unique(nearest[claims], return_index=True)[1]]] = True
-        return np.column_stack([found[:, :3], right, ~right & ~excused])
+        order = np.lexsort((np.where(starts < stops, -found[:, 2], 0), groups))
+        true_boxes = truths.boxes[by_group].astype(np.float32, order="C")
+        if self._originals:
+            self._scale_to_pixels(found[:, 3:], found[:, 0])
+            self._scale_to_pixels(true_boxes, truths.images[by_group])
+        excused = truths.difficult[by_group] & (not param.evaluate_difficult_gt)
+        # Under a fixed scale, only the intersection counts its last row and column.
+        margin = np.float32(not has_fixed_scale(param.resize_param))
+        rule = np.float32(param.overlap_threshold), bool(self._originals), margin
+        rows = np.empty((len(found), 5), np.float32)
+        judge(found, order, starts, stops, true_boxes, excused, *rule, rows)
+        return rows
 
     @np.errstate(all="ignore")
-    def _overlaps(self, found: Array, true: Array, image: int) -> Array:
-        if not self._originals:
-            return boxes.pairwise_iou(found, true)
-        original = self._originals[(self._images_seen + image) % len(self._originals)]
-        resize = self.param.resize_param
-        found, true = to_pixels(found, original, resize)[:, None], to_pixels(true, original, resize)
-        # Caffe's rules: boxes that are apart share one pixel, and under a fixed scale only the
-        # intersection counts its last row and column.
-        common = boxes.intersections(found, true)
-        apart = (found[..., :2] > true[:, 2:]) | (true[:, :2] > found[..., 2:])
-        shared = np.where(apart.any(axis=-1), 1, boxes.areas(common, pixels=True))
-        first, second = (
-            boxes.areas(side, not has_fixed_scale(resize)) * (boxes.sizes(side) >= 0).all(axis=-1)
-            for side in (found, true)
-        )
-        ratios: Array = shared / (first + second - shared)
-        return ratios
+    def _scale_to_pixels(self, corners: Array, images: Array) -> None:
+        for image in np.unique(images):
+            original = self._originals[(self._images_seen + int(image)) % len(self._originals)]
+            own = images == image
+            corners[own] = to_pixels(corners[own], original, self.param.resize_param)
 
     def allows_force_backward(self, bottom_index: int) -> bool:
         return False
+
+
+def _groups(images: Array, labels: Array) -> Array:
+    """One number for each pair, in their order. Both are below 2³¹."""
+    groups: Array = images << 32 | labels
+    return groups

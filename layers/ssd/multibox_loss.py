@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from caffe_py import boxes
+from caffe_py.chunks import assign
 from caffe_py.device import Array
 from caffe_py.errors import ModelError, UnsupportedError
 from caffe_py.kernels.multibox import UNMATCHED, hardest, match
@@ -202,7 +203,9 @@ class MultiBoxLoss(LossLayer):
     ) -> Array:
         """(N, P): the priors that the loss counts. An image without truths has none."""
         param, xp = self.param, self.xp
-        losses, _ = self.confidence_loss(logits, targets)
+        losses = xp.empty(self._grid, self.dtype)
+        rows = (array.reshape(-1, self.classes) for array in (logits, targets))
+        assign(losses.ravel(), lambda *some: self.confidence_loss(*some)[0], *rows)
         matched, unmatched = matches >= 0, matches == UNMATCHED
         if param.mining_type == param.HARD_EXAMPLE:
             losses[positives.images, positives.priors] += self._box_losses(positives)[0]

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from caffe_py.blob import Blob
+from caffe_py.chunks import in_chunks
 from caffe_py.device import Array
 from caffe_py.errors import ShapeError
+from caffe_py.kernels.channels import sums
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.plan import ops
 from caffe_py.registry import register
@@ -30,22 +32,37 @@ class Normalize(Layer):
         top[0].reshape(*bottom[0].shape)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
+        xp, scale = self.xp, _per_channel(self.blobs[0])
         x = bottom[0].array.reshape(bottom[0].around(1))
-        self._norm = self.xp.sqrt((x * x).sum(self.summed, keepdims=True) + self.param.eps)
-        self._unit = x / self._norm
-        y = top[0].writable_array().reshape(x.shape)
-        self.xp.multiply(self._unit, _per_channel(self.blobs[0]), out=y)
+        self._unit = xp.empty(x.shape, self.dtype)
+        self._norm = xp.empty((len(x), 1, 1 if self.param.across_spatial else x.shape[2]), x.dtype)
+
+        def normalize(x: Array, norm: Array, unit: Array, y: Array) -> None:
+            squares = xp.square(x, out=unit).sum(self.summed, keepdims=True)
+            xp.sqrt(squares + self.param.eps, out=norm)
+            xp.multiply(xp.divide(x, norm, out=unit), scale, out=y)
+
+        in_chunks(normalize, x, self._norm, self._unit, top[0].writable_array().reshape(x.shape))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        scale, dy = self.blobs[0], top[0].grad.reshape(self._unit.shape)
-        products = dy * self._unit
+        xp, scale, shape = self.xp, _per_channel(self.blobs[0]), self._unit.shape
+        dy = top[0].grad.reshape(shape)
         if self.param_propagate_down[0]:
-            scale.grad += products.sum(None if self.param.channel_shared else (0, 2))
-        if propagate_down[0]:
+            _, gradient = sums(dy, self._unit, xp.zeros(shape[1], self.dtype))
+            total = gradient.sum() if self.param.channel_shared else gradient
+            self.blobs[0].writable_grad()[...] += total
+
+        def project(dy: Array, norm: Array, unit: Array, dx: Array) -> None:
             # Caffe scales after the projection, which is the derivative only if the scales are
             # equal. Training recipes were tuned on it.
-            projected = dy - self._unit * products.sum(self.summed, keepdims=True)
-            bottom[0].grad = (projected / self._norm * _per_channel(scale)).reshape(top[0].shape)
+            along = dy * unit
+            xp.multiply(unit, along.sum(self.summed, keepdims=True), out=along)
+            xp.subtract(dy, along, out=dx)
+            dx /= norm
+            dx *= scale
+
+        if propagate_down[0]:
+            in_chunks(project, dy, self._norm, self._unit, bottom[0].writable_grad().reshape(shape))
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         scale = self.blobs[0].host_array()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from caffe_py.chunks import copy
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.plan import ops
@@ -35,11 +36,11 @@ class Permute(Layer):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         if not self.is_identity:
-            top[0].array = bottom[0].array.transpose(self.order)
+            copy(top[0].writable_array(), bottom[0].array.transpose(self.order))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            bottom[0].writable_grad().transpose(self.order)[...] = top[0].grad
+            copy(bottom[0].writable_grad().transpose(self.order), top[0].grad)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Identity() if self.is_identity else ops.Transpose(self.order)

@@ -14,7 +14,7 @@ from caffe_py.layer import Blobs, Layer, between, exactly
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import TRAIN, LayerParameter
 from caffe_py.registry import register
-from caffe_py.softmax import sigmoid, softmax
+from caffe_py.softmax import sigmoid, softmax, through_softmax
 
 from .region_loss import Comparison, Statistics
 from .truths import read_truths
@@ -92,8 +92,7 @@ class Region(Layer):
         for part in self._logistic + (self._logistic_classes if classes else []):
             slopes[:, part] *= values[:, part] * (1 - values[:, part])
         for groups in map(self.xp.asarray, self._softmax_groups if classes else []):
-            products = slopes[:, groups] * values[:, groups]
-            slopes[:, groups] = products - values[:, groups] * products.sum(axis=2, keepdims=True)
+            slopes[:, groups] = through_softmax(slopes[:, groups], values[:, groups], axis=2)
 
     def _by_value(self, array: Array) -> Array:
         """A view as (N·A, values, H, W)."""

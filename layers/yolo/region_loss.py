@@ -1,6 +1,7 @@
 """YOLOv2's loss, as Darknet states it: a delta, scale·(target - activated output), per value."""
 
 import math
+from collections import Counter, defaultdict
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -154,13 +155,12 @@ class Comparison:
 
 def _turns(index: _Index) -> list[Array]:
     """The truths in groups without a shared slot, so that later ones overwrite earlier ones."""
-    slots = np.stack([to_host(axis) for axis in index], axis=1)
-    waiting, turns = np.arange(len(slots)), []
-    while len(waiting):
-        _, first = np.unique(slots[waiting], axis=0, return_index=True)
-        turns.append(waiting[first])
-        waiting = np.delete(waiting, first)
-    return turns
+    earlier: Counter[tuple[int, ...]] = Counter()
+    turns: defaultdict[int, list[int]] = defaultdict(list)
+    for truth, slot in enumerate(zip(*(axis.tolist() for axis in index), strict=True)):
+        turns[earlier[slot]].append(truth)
+        earlier[slot] += 1
+    return [np.array(truths) for truths in turns.values()]
 
 
 def _mean(total: float, count: int) -> float:

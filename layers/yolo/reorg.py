@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from caffe_py.chunks import copy
 from caffe_py.device import Array
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
@@ -52,9 +53,9 @@ class Reorg(Layer):
 
     def _move(self, source: Array, target: Array, widen: bool) -> None:
         if widen:
-            target.reshape(self._wide)[...] = source.reshape(self._deep).transpose(0, 3, 4, 1, 5, 2)
+            copy(target.reshape(self._wide), source.reshape(self._deep).transpose(0, 3, 4, 1, 5, 2))
         else:
-            target.reshape(self._deep)[...] = source.reshape(self._wide).transpose(0, 3, 5, 1, 2, 4)
+            copy(target.reshape(self._deep), source.reshape(self._wide).transpose(0, 3, 5, 1, 2, 4))
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Reorg(self.stride, self.reverse)
