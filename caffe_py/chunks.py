@@ -58,7 +58,7 @@ def assign(target: Array, function: Callable[..., Array | float], *arrays: Array
 
 
 def combine(ufunc: Callable[..., Array], a: Array, b: Array | float, out: Array) -> None:
-    """ufunc(a, b, out), all of one shape unless `b` is a single number. `out` is contiguous."""
+    """ufunc(a, b, out), all of one size unless `b` is a single number. `out` is contiguous."""
     if isinstance(b, int | float) or b.ndim == 0:
         in_chunks(lambda x, y: ufunc(x, b, y), a.ravel(), out.ravel(), size=STREAMED_CHUNK)
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from caffe_py import random
-from caffe_py.chunks import combine
+from caffe_py.chunks import assign, combine
 from caffe_py.device import Array
 from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs
@@ -32,9 +32,14 @@ class Dropout(ShapePreserving):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         if self.phase == TRAIN:
-            kept = random.uniform(bottom[0].shape) >= self.ratio
-            self._factors = self.xp.multiply(kept, self.train_scale, dtype=self.dtype)
+            draws = random.uniform(bottom[0].shape).ravel()
+            self._factors = factors = draws.astype(self.dtype, copy=False)
+            assign(factors, self._factor, draws)
         combine(self.xp.multiply, bottom[0].array, self._factors, out=top[0].writable_array())
+
+    def _factor(self, draws: Array) -> Array:
+        factors: Array = (draws >= self.ratio).astype(self.dtype) * self.train_scale
+        return factors
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:

@@ -1,5 +1,6 @@
 """Pooling over windows of an image, and the spatial pyramid that is built from it."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -72,21 +73,26 @@ class _Sample(_Max):
         self.cells = xp.where(inside, row * width + column, -1).astype(np.int32)
 
 
+@functools.lru_cache(maxsize=16)
+def _window_areas(window: Window, size: Shape, pooled: Shape, counts_padding: bool) -> Array:
+    """What hangs over the padding, from rounding up, never counts."""
+    sides = []
+    for length, count, kernel, stride, pad, _ in zip(size, pooled, *window, strict=True):
+        margin = pad * counts_padding
+        starts = np.arange(count) * stride - pad
+        ends = np.minimum(starts + kernel, length + margin)
+        sides.append(np.maximum(ends - np.maximum(starts, -margin), 1))
+    areas: Array = np.outer(*sides)
+    return areas
+
+
 class _Average:
     def __init__(self, window: Window, counts_padding: bool) -> None:
         self.window, self.counts_padding = window, counts_padding
 
     def _divisors(self, x: Array, y: Array) -> Array:
-        """Each window's area. What hangs over the padding, from rounding up, never counts."""
-        xp, sides = array_module(x), []
-        for size, count, kernel, stride, pad, _ in zip(
-            x.shape[2:], y.shape[2:], *self.window, strict=True
-        ):
-            margin = pad * self.counts_padding
-            starts = np.arange(count) * stride - pad
-            ends = np.minimum(starts + kernel, size + margin)
-            sides.append(np.maximum(ends - np.maximum(starts, -margin), 1))
-        divisors: Array = xp.asarray(np.outer(*sides), x.dtype)
+        areas = _window_areas(self.window, x.shape[2:], y.shape[2:], self.counts_padding)
+        divisors: Array = array_module(x).asarray(areas, x.dtype)
         return divisors
 
     def forward(self, x: Array, y: Array) -> None:
