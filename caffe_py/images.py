@@ -53,6 +53,13 @@ def decode_image(
     return with_channels(image)
 
 
+def resized(image: Image, size: tuple[int, int], interpolation: str = "LINEAR") -> Image:
+    """`size` is (width, height), and `interpolation` one of OpenCV's, without its INTER_."""
+    cv2 = opencv()
+    method = getattr(cv2, f"INTER_{interpolation}")
+    return with_channels(cv2.resize(image, size, interpolation=method))
+
+
 def encode_image(image: Image, kind: str) -> bytes:
     """The bytes of an image file. `kind` is an extension, such as "png" or ".jpg"."""
     cv2 = opencv()

@@ -9,7 +9,15 @@ import numpy as np
 
 from caffe_py import files
 from caffe_py.errors import FormatError, ShapeError
-from caffe_py.images import Image, check_size, decode_image, encode_image, opencv, with_channels
+from caffe_py.images import (
+    Image,
+    check_size,
+    decode_image,
+    encode_image,
+    opencv,
+    resized,
+    with_channels,
+)
 from caffe_py.proto.caffe_pb2 import AnnotatedDatum, Datum
 from caffe_py.training import prefetch
 from caffe_py.training.database import Entry, write_database
@@ -123,7 +131,7 @@ def _resized(image: Image, args: argparse.Namespace) -> Image:
         return with_channels(opencv().resize(image, None, fx=float(scale), fy=float(scale)))
     if args.resize_height > 0:
         check_size(args.resize_height, args.resize_width, image.shape[2])
-        return with_channels(opencv().resize(image, (args.resize_width, args.resize_height)))
+        return resized(image, (args.resize_width, args.resize_height))
     return image
 
 

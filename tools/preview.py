@@ -10,7 +10,7 @@ import numpy as np
 from caffe_py.errors import ModelError, did_you_mean
 from caffe_py.formats.labelmap import read_label_map
 from caffe_py.formats.prototxt import read_net
-from caffe_py.images import Image, check_size, draw_boxes, opencv, with_channels, write_image
+from caffe_py.images import Image, check_size, draw_boxes, opencv, resized, write_image
 from caffe_py.proto.caffe_pb2 import TEST, TRAIN, NetState
 
 from ._caffe_flags import comma_list, positive
@@ -93,8 +93,7 @@ def _draw(sample: "Transformed", label: int | None, names: dict[int, str]) -> Im
         image = cv2.normalize(np.nan_to_num(image), None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
     zoom = _TILE / max(image.shape[:2])
     size = max(1, round(image.shape[1] * zoom)), max(1, round(image.shape[0] * zoom))
-    interpolation = cv2.INTER_NEAREST if zoom > 1 else cv2.INTER_AREA
-    image = with_channels(cv2.resize(image, size, interpolation=interpolation))
+    image = resized(image, size, "NEAREST" if zoom > 1 else "AREA")
     if label is not None:
         return draw_boxes(image, [(0, 0, *size)], [names.get(label, str(label))])
     captions = [

@@ -13,6 +13,7 @@ from ..fillers import Filler
 from ..formats.caffemodel import read_weights
 from ..formats.weights import LayerWeights
 from ..net import Net, Node
+from ..net.weights import WeightsAudit
 
 Status = Literal["ok", "missing", "mismatched", "not finite", "unused"]
 
@@ -35,6 +36,8 @@ def audit_weights(net: Net, path: StrPath) -> list[Finding]:
         if layer.blobs:
             stored[layer.name].append(layer)
     unused = [name for name in stored if name not in net.layer_dict]
+    audit = WeightsAudit(net.nodes)
+    audit.record(str(path), [layer for name in unused for layer in stored[name]])
     nodes = [node for node in net.nodes if node.layer.blobs or node.name not in net.params]
     pairs = [(node, stored[node.name].popleft() if stored[node.name] else None) for node in nodes]
     filled = {
@@ -48,7 +51,7 @@ def audit_weights(net: Net, path: StrPath) -> list[Finding]:
             filler = blobs[0].data_memory.initializer
             if all(blob.data_memory in filled for blob in blobs):
                 findings.append(Finding(node.name, "ok", "It shares another layer's weights."))
-            elif isinstance(filler, Filler) and filler.is_deliberate:
+            elif isinstance(filler, Filler) and filler.is_deliberate and not audit.unfilled([node]):
                 findings.append(Finding(node.name, "ok", "Its filler gives its values."))
             else:
                 detail = f"The file has no weights for it.{did_you_mean(node.name, unused)}"

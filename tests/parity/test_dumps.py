@@ -176,3 +176,27 @@ def test_mutated_dumps_give_a_result_or_our_own_error(model, tmp_path, rng, roun
         except CaffeError:
             refused += 1
     assert 0 < refused < rounds
+
+
+def test_a_changed_value_in_a_recording_fails_its_checksum(model, tmp_path):
+    net, path = fed(model), tmp_path / "recording.npz"
+    write_recording(net, path)
+    assert model.check(path).passed
+    content = bytearray(path.read_bytes())
+    content[content.index(net.blobs["out"].data.tobytes())] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(FormatError, match="CRC"):
+        model.check(path)
+
+
+def test_a_recording_costs_each_convolution_one_run_beside_the_real_pass(
+    model, tmp_path, monkeypatch
+):
+    net, path = fed(model), tmp_path / "recording.npz"
+    write_recording(net, path)
+    kind, runs = type(net.layer_dict["a/b"]), []
+    forward = kind.forward
+    monkeypatch.setattr(kind, "forward", lambda *arguments: runs.append(forward(*arguments)))
+    result = model.check(path)
+    assert len(runs) == 2
+    assert all(row.accumulated.relative_error < 1e-5 for row in result.layers if row.own)

@@ -41,3 +41,14 @@ def test_printed_precision_is_not_counted_against_a_layer():
 def test_edge_cases(ours, reference, needed):
     with np.errstate(all="ignore"):
         assert measure(np.float32(ours), np.float32(reference)).needed_tolerance == needed
+
+
+def test_the_worst_value_is_found_far_into_a_large_array(rng):
+    reference = rng.normal(size=(3, 100_000)).astype(np.float32)
+    reference[2, 5] = np.inf
+    ours = reference.copy()
+    ours[0, 7] += 0.25
+    ours[2, 9] -= 0.5
+    metrics = measure(ours, reference)
+    assert metrics.worst_index == (2, 9)
+    assert metrics.max_error == pytest.approx(0.5)

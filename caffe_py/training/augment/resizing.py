@@ -5,17 +5,10 @@ import numpy as np
 from ...cpu.jit import jit
 from ...device import Array
 from ...errors import ModelError, ShapeError
-from ...images import check_size, opencv, with_channels
+from ...images import check_size, opencv, resized, with_channels
 from ...proto.caffe_pb2 import ResizeParameter
 from .geometry import Window, as_boxes, per_channel
 
-_INTERPOLATIONS = {
-    ResizeParameter.LINEAR: "INTER_LINEAR",
-    ResizeParameter.AREA: "INTER_AREA",
-    ResizeParameter.NEAREST: "INTER_NEAREST",
-    ResizeParameter.CUBIC: "INTER_CUBIC",
-    ResizeParameter.LANCZOS4: "INTER_LANCZOS4",
-}
 _BORDERS = {
     ResizeParameter.CONSTANT: "BORDER_CONSTANT",
     ResizeParameter.MIRRORED: "BORDER_REFLECT_101",
@@ -33,19 +26,19 @@ def resize(
     """
     cv2 = opencv()
     modes = param.interp_mode or [ResizeParameter.LINEAR]
-    interpolation = getattr(cv2, _INTERPOLATIONS[modes[int(rng.random() * len(modes))]])
+    interpolation = ResizeParameter.Interp_mode.Name(modes[int(rng.random() * len(modes))])
     before = np.array(image.shape[1::-1], np.float32)
     after = frame = _fitted(image, param)
     width, height = max(1, int(after[0])), max(1, int(after[1]))
     channels = image.shape[2]
     check_size(max(height, param.height), max(width, param.width), channels)
-    resized = cv2.resize(image, (width, height), interpolation=interpolation)
+    image = resized(image, (width, height), interpolation)
 
     if param.resize_mode == ResizeParameter.FIT_LARGE_SIZE_AND_PAD:
         frame = np.array((param.width, param.height), np.float32)
         top, left = (param.height - height) // 2, (param.width - width) // 2
-        resized = cv2.copyMakeBorder(
-            resized,
+        image = cv2.copyMakeBorder(
+            image,
             *(top, param.height - height - top, left, param.width - width - left),
             getattr(cv2, _BORDERS[param.pad_mode]),
             value=per_channel(param.pad_value, channels, "pad_value"),
@@ -53,7 +46,7 @@ def resize(
 
     boxes = as_boxes(boxes).copy()
     _refit(boxes, before, after, frame)
-    return with_channels(resized), boxes
+    return with_channels(image), boxes
 
 
 @jit

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import DataError, FormatError, ModelError
-from ...images import Image, check_size, opencv, read_image, with_channels
+from ...images import Image, check_size, opencv, read_image, resized, with_channels
 from ...proto.caffe_pb2 import LayerParameter, VideoDataParameter
 from ..image_lists import Listed, read_labelled, under
 from ..records import Record
@@ -40,7 +40,7 @@ class ImageListFeed(ImageFeed):
         listed, settings = self._listed(position), self._settings
         image = read_image(self._root + listed.image, settings.is_color)
         if settings.new_height:
-            image = with_channels(opencv().resize(image, (settings.new_width, settings.new_height)))
+            image = resized(image, (settings.new_width, settings.new_height))
         return Record(image, listed.label)
 
 

@@ -10,7 +10,7 @@ from ... import files
 from ...device import Array, Shape
 from ...errors import DataError, FormatError, ModelError, ShapeError
 from ...formats.listfile import read_lines
-from ...images import Image, decode_image, opencv, with_channels
+from ...images import Image, decode_image, resized
 from ...proto.caffe_pb2 import LayerParameter
 from ..augment import Transformer
 from ..augment.geometry import per_channel
@@ -113,7 +113,7 @@ class WindowFeed(Feed):
             places.append(slice(start, min(start + length, self._size)))
         rows, columns = places
         size = columns.stop - columns.start, rows.stop - rows.start
-        patch = with_channels(opencv().resize(image[tuple(sources)], size))
+        patch = resized(image[tuple(sources)], size)
         return patch[:, ::-1] if mirrored else patch, (rows, columns)
 
 

@@ -171,3 +171,10 @@ def test_a_box_stays_on_its_object(rng):
         rows, columns, _ = np.nonzero(result.image > 127)
         extent = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
         np.testing.assert_allclose(result.boxes[0, :4] * 90, extent, atol=2)
+
+
+@pytest.mark.parametrize("columns", [slice(None), slice(None, None, -1), slice(3, 40)])
+def test_normalizing_follows_its_formula_for_any_view(image, columns):
+    view, mean = image[:, columns], np.array([[[104.5, 117, 123]]], np.float32)
+    found = augment.Transformed(view, BOXES, mean, 0.017).normalized()
+    np.testing.assert_array_equal(found, ((view - mean) * np.float32(0.017)).transpose(2, 0, 1))
