@@ -93,7 +93,8 @@ def test_changing_input_sizes_leave_nothing_behind(make_net):
         for width in widths:
             net.blobs["x0"].reshape(1, 2, 1, width)
             net.forward()
-        gc.collect()
+        for _ in range(3):  # each collection stops tracking one more level of nested tuples
+            gc.collect()
         return len(gc.get_objects())
 
     before = objects_after(range(1, 700))  # fills the caches, which are bounded
