@@ -101,12 +101,17 @@ class Memory:
             self._note_copy()
         return self._host
 
+    def adopt(self, contents: Array) -> None:
+        """Take a flat host array as the storage, without telling the observers."""
+        self._forget_contents()
+        self._host, self.size = contents, contents.size
+
     @contextmanager
     def standing_in(self, contents: Array) -> Iterator[None]:
         """Hold `contents` for a while, unobserved, and then be as before."""
         saved = vars(self).copy()
-        self._forget_contents()
-        self._host, self.size, self._observers = contents, contents.size, []
+        self.adopt(contents)
+        self._observers = []
         try:
             yield
         finally:

@@ -5,6 +5,7 @@ weight gradient. Weights come in panels of as many columns as a register tile is
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from .jit import jit
 from .program import Builder, aligned_zeros, ceil_div, round_up
 from .simd import Vector, fma, lanes_of, load, prefetch, store
 from .target import LANES, REGISTERS
-from .tasks import Call, Kernel, Offsets, Pointer, constant, inline
+from .tasks import Call, Kernel, Offsets, Pointer, inline
 from .threads import parallel_for
 
 TILE_ROWS = 6
@@ -23,6 +24,7 @@ _RELATIVE_COST = {1: 1.4, 2: 1.0} if REGISTERS == 16 else {1: 1.5, 2: 1.08, 4: 1
 """Of a multiply-add, by the registers in a tile's row: narrow tiles wait for their loads."""
 _INPUT_BLOCK = 40_000
 """How many input values stay in the second-level cache while the weights stream past."""
+_READ_AHEAD = 1024
 _SMALLEST_NORMAL = np.finfo(np.float32).tiny
 
 
@@ -61,6 +63,17 @@ def _emit(c: Contraction, y: Pointer, row: int, channel: int, value: Vector) -> 
     store(y + row * c.y_row_step, finish(c.epilogue, value, row, channel))
 
 
+@inline
+def _lone_row(c: Contraction, x: Pointer, panel: int, like: Vector) -> Vector:
+    """What is left of 7x7 pixels, or all of an inner product at batch 1."""
+    depth, width = c.weights.depth, lanes_of(like)
+    at, even, odd = c.weights.at + panel * depth * width, load(c.bias + panel * width, like), like
+    for k in range(depth):
+        prefetch(at + (k * width + _READ_AHEAD))
+        even, odd = odd, fma(x[c.taps[k]], load(at + k * width, like), even)
+    return even + odd
+
+
 @Kernel
 def _contract(job: _Job, task: int, like: Vector) -> None:
     c = job.product
@@ -69,13 +82,14 @@ def _contract(job: _Job, task: int, like: Vector) -> None:
     first = block * job.rows_per_task
     last = min(first + job.rows_per_task, c.row_count) - 1
     panels = c.weights.groups * c.weights.per_group
+    end_of_tiles = last if (last - first) % TILE_ROWS == 0 else last + 1
     # Between them, the tiles of one panel fetch the next.
     pace = min(16, -(-width // ((last - first) // TILE_ROWS + 1)))
     for panel in range(panels * part // job.panel_parts, panels * (part + 1) // job.panel_parts):
         group, column = divmod(panel, c.weights.per_group)
         x, y = c.x + group * c.x_group_step, c.y + (group * c.y_group_step + column * width)
         ahead = c.weights.at + (panel + 1) * depth * width
-        for p0 in range(first, last + 1, TILE_ROWS):
+        for p0 in range(first, end_of_tiles, TILE_ROWS):
             p1, p2, p3 = min(p0 + 1, last), min(p0 + 2, last), min(p0 + 3, last)
             p4, p5 = min(p0 + 4, last), min(p0 + 5, last)
             x0, x1, x2 = x + c.rows[p0], x + c.rows[p1], x + c.rows[p2]
@@ -95,6 +109,9 @@ def _contract(job: _Job, task: int, like: Vector) -> None:
             _emit(c, y, p3, panel * width, y3)
             _emit(c, y, p4, panel * width, y4)
             _emit(c, y, p5, panel * width, y5)
+        if end_of_tiles == last:
+            row = _lone_row(c, x + c.rows[last], panel, like)
+            _emit(c, y, last, panel * width, row)
 
 
 def cycles(rows: int, depth: int, columns: int) -> float:
@@ -121,11 +138,7 @@ def contract(builder: Builder, product: Contraction) -> None:
     builder.add(ceil_div(rows, rows_per_task) * parts, _contract(job, weights.width))
 
 
-@functools.lru_cache(maxsize=64)
-def no_bias(columns: int) -> Pointer:
-    return constant(aligned_zeros(columns))
-
-
+@functools.cache
 def panel_width(columns: int) -> int:
     def cost(registers: int) -> float:
         return round_up(columns, registers * LANES) * _RELATIVE_COST[registers]
@@ -138,7 +151,7 @@ def pack_panels(filters: Array, scale: Array, groups: int) -> Array:
     outputs, channels, taps = filters.shape
     width = panel_width(outputs // groups)
     shape = (groups, ceil_div(outputs // groups, width), taps, channels, width)
-    packed = aligned_zeros(int(np.prod(shape))).reshape(shape)
+    packed = aligned_zeros(math.prod(shape)).reshape(shape)
     arguments = (np.ascontiguousarray(filters, np.float32), scale, packed)
     parallel_for(_pack, groups * shape[1], *arguments, work=4 * packed.size)
     return packed

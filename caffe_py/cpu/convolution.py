@@ -1,12 +1,13 @@
 """Chooses a convolution's algorithm by its shapes."""
 
-import numpy as np
+import math
 
 from ..device import Shape
 from ..window import Window
 from . import contraction, windows, winograd
 from .contraction import Contraction
 from .copies import copy, pad, reshape, with_channels_last, with_even_pixels
+from .depthwise import Taps
 from .epilogue import Epilogue
 from .filters import Filters, Form
 from .program import Builder, ceil_div, round_up
@@ -17,6 +18,8 @@ from .views import View, channels_last, offsets
 _CYCLES_PER_COLD_WEIGHT = 1.0
 """What it costs a core to read a weight that is not in its caches."""
 _CYCLES_TO_PACK_A_WEIGHT = 4.0
+_BAND, _BAND_PIXELS = 8192, 64
+"""A task makes about so many values on demand, and at least so many pixels."""
 
 
 def convolve(
@@ -33,32 +36,20 @@ def convolve(
 
     It goes to `home` if that suits the kernel. With `may_pool`, it may come back max-pooled 2x2.
     """
-    per_group = filters.outputs // filters.groups
-    has_gaps = filters.groups > 1 and not filters.is_depthwise and per_group % filters.width != 0
-    if residual is not None:
-        residual = with_even_pixels(builder, residual)
-    epilogue = filters.epilogue.adding(residual)
-    tiling = (
-        None if has_gaps or filters.is_depthwise else _worthwhile_tiling(filters, window, shape)
-    )
+    epilogue = filters.epilogue.adding(residual and with_even_pixels(builder, residual))
+    if filters.groups > 1 and not filters.is_depthwise and filters.per_group % filters.width:
+        return _with_gaps(builder, x, filters, window, shape)
+    tiling = None if filters.is_depthwise else _worthwhile_tiling(filters, window, shape)
     if tiling and may_pool and tiling.size != 3 and tiling.dilation == 1:
         shape = (*shape[:2], ceil_div(shape[2], 2), ceil_div(shape[3], 2))
     fits = home is not None and home.shape == shape and filters.outputs % filters.width == 0
     y = home if home is not None and fits else channels_last(shape, filters.width)
     if filters.is_depthwise:
-        tap_step = round_up(filters.outputs, LANES)
-        reduction = windows.Reduction(
-            windows.WEIGHTED,
-            filters.packed(Form("taps")),
-            tap_step,
-            filters.packed(Form("bias")),
-            epilogue,
-        )
-        windows.slide(builder, with_channels_last(builder, x), window, reduction, y)
+        windows.slide(builder, x, window, windows.WEIGHTED, _taps(filters), y)
     elif tiling:
         x, bias = with_channels_last(builder, x), filters.packed(Form("bias"))
         for group in range(filters.groups):
-            first = group * per_group
+            first = group * filters.per_group
             winograd.convolve(
                 builder,
                 x.sliced(1, group * filters.channels, filters.channels),
@@ -67,17 +58,45 @@ def convolve(
                 filters.transformed(group, tiling),
                 bias + first,
                 epilogue._replace(slopes=epilogue.slopes + first),
-                y.sliced(1, first, per_group),
+                y.sliced(1, first, filters.per_group),
             )
-    elif has_gaps:
-        n, _, h, w = shape
-        room = round_up(per_group, filters.width)
-        spaced = channels_last((n, filters.groups * room, h, w))
-        _direct(builder, x, filters, window, epilogue, spaced)
-        groups = reshape(builder, spaced, (n, filters.groups, room, h, w)).sliced(2, 0, per_group)
-        copy(builder, groups, reshape(builder, y, groups.shape))
     else:
         _direct(builder, x, filters, window, epilogue, y)
+    return y
+
+
+def convolve_on_demand(
+    builder: Builder, x: View, filters: Filters, window: Window, shape: Shape
+) -> View:
+    """A depthwise convolution whose only reader is a 1x1 one.
+
+    A large output never exists whole: the reader's tasks make the lines that they need.
+    """
+    y = channels_last(shape)
+    lines = max(_BAND // y.strides[2], ceil_div(_BAND_PIXELS, shape[3]))
+    if shape[0] * shape[2] < 6 * builder.threads * lines:
+        return convolve(builder, x, filters, window, shape)
+    band = lines * y.strides[2]
+    y = y._replace(at=Pointer(Buffer(band, is_private=True), drift=-band))
+    x = with_channels_last(builder, x)
+    return y._replace(
+        producer=windows.in_bands(x, window, windows.WEIGHTED, _taps(filters), y, lines)
+    )
+
+
+def _taps(filters: Filters) -> Taps:
+    weights, bias = filters.packed(Form("taps")), filters.packed(Form("bias"))
+    return Taps(weights, round_up(filters.outputs, LANES), bias, filters.epilogue)
+
+
+def _with_gaps(builder: Builder, x: View, filters: Filters, window: Window, shape: Shape) -> View:
+    """Groups that do not fill their tiles are written apart, and then moved together."""
+    (n, _, h, w), room = shape, round_up(filters.per_group, filters.width)
+    spaced, y = channels_last((n, filters.groups * room, h, w)), channels_last(shape)
+    _direct(builder, x, filters, window, filters.epilogue, spaced)
+    groups = reshape(builder, spaced, (n, filters.groups, room, h, w))
+    groups = groups.sliced(2, 0, filters.per_group)
+    copy(builder, groups, reshape(builder, y, groups.shape))
     return y
 
 
@@ -85,7 +104,7 @@ def _worthwhile_tiling(filters: Filters, window: Window, shape: Shape) -> winogr
     tiling = winograd.tiling_for(window, shape)
     if tiling is None or filters.channels < 8:
         return None
-    channels, outputs = filters.channels, filters.outputs // filters.groups
+    channels, outputs = filters.channels, filters.per_group
     taps = window.kernel[0] * window.kernel[1]
     reading = channels * outputs * _CYCLES_PER_COLD_WEIGHT
     packing = channels * outputs * _CYCLES_TO_PACK_A_WEIGHT * filters.is_packed_for_each_run
@@ -132,12 +151,17 @@ def _direct(
         y_group_step=y.shape[1] // filters.groups,
         epilogue=epilogue,
     )
-    contraction.contract(builder, product)
+    if x.producer is None:
+        contraction.contract(builder, product)
+    else:
+        pixels = x.at.buffer.size // x.strides[3]
+        builder.tasks_for(contraction.cycles(n * h * w, filters.channels, filters.outputs))
+        builder.add(ceil_div(n * h * w, pixels), x.producer, contraction.in_bands(product, pixels))
 
 
 def multiply(builder: Builder, x: View, filters: Filters, axis: int) -> View:
     """An inner product over the axes from `axis` on."""
-    count, step = int(np.prod(x.shape[:axis])), round_up(filters.outputs, filters.width)
+    count, step = math.prod(x.shape[:axis]), round_up(filters.outputs, filters.width)
     y = View(Pointer(Buffer(count * step)), (count, filters.outputs), (step, 1))
     product = Contraction(
         x=x.at,

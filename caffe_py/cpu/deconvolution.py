@@ -14,6 +14,7 @@ from .views import View, channels_last
 def phase_weights(weights: Array, window: Window, groups: int) -> Array:
     """(C, outputs / groups, kh, kw) to the filters of (group, phase row, phase column, output)."""
     channels, outputs = len(weights) // groups, weights.shape[1]
+    window = _undilated(window)
     (sh, sw), (kh, kw), (dh, dw) = window.stride, _phase_kernel(window), window.dilation
     dense = np.zeros((len(weights), outputs, kh * sh, kw * sw), np.float32)
     dense[:, :, : window.extent[0] : dh, : window.extent[1] : dw] = weights
@@ -29,6 +30,11 @@ def per_phase(values: Array | float, window: Window, groups: int) -> Array | flo
     return np.repeat(np.reshape(values, (groups, 1, -1)), phases, axis=1).ravel()
 
 
+def _undilated(window: Window) -> Window:
+    """At stride 1 there is one phase, whose convolution can do the dilating."""
+    return window._replace(dilation=(1, 1)) if window.stride == (1, 1) else window
+
+
 def _phase_kernel(window: Window) -> Shape:
     return tuple(map(ceil_div, window.extent, window.stride))
 
@@ -42,10 +48,11 @@ def deconvolve(builder: Builder, x: View, filters: Filters, window: Window, shap
     crop = [p - skip * s for p, skip, s in zip(window.pad, skipped, stride, strict=True)]
     h, w = (ceil_div(c + size, s) for c, size, s in zip(crop, shape[2:], stride, strict=True))
     pad = tuple(k - 1 - skip for k, skip in zip(kernel, skipped, strict=True))
-    y = convolve(
-        builder, x, filters, Window(kernel, (1, 1), pad, (1, 1)), (n, filters.outputs, h, w)
-    )
-    if stride != (1, 1):
+    size = (n, filters.outputs, h, w)
+    if stride == (1, 1):
+        y = convolve(builder, x, filters, window._replace(pad=pad), size)
+    else:
+        y = convolve(builder, x, filters, Window(kernel, (1, 1), pad, (1, 1)), size)
         groups = (filters.groups, outputs // filters.groups)
         phases = reshape(builder, y, (n, groups[0], *stride, groups[1], h, w))
         y = channels_last((n, outputs, h * stride[0], w * stride[1]))

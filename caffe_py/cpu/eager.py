@@ -15,7 +15,7 @@ from .copies import copy, reshape
 from .deconvolution import deconvolve, phase_weights
 from .epilogue import Epilogue
 from .filters import Filters, Form
-from .program import Builder, Program, ceil_div
+from .program import Builder, Program, ceil_div, shared_zeros
 from .tasks import Pointer
 from .threads import get_num_threads
 from .views import View, offsets, row_major
@@ -112,7 +112,7 @@ def _weight_gradient(
             x_group_step=together * image_step,
             row_count=rows,
             weights=Panels(packed.at + group * packed.strides[0], parts, panels, depth, width),
-            bias=contraction.no_bias(parts * panels * width),
+            bias=shared_zeros(parts * panels * width),
             y=sums.at + group * sums.strides[0],
             y_row_step=sums.strides[2],
             y_group_step=sums.strides[1],

@@ -12,7 +12,7 @@ from ..plan.fusion import Plan, combined
 from ..plan.graph import Step, Value
 from ..window import Window
 from . import pointwise, windows
-from .convolution import convolve, multiply
+from .convolution import convolve, convolve_on_demand, multiply
 from .copies import copy, reshape
 from .deconvolution import deconvolve, per_phase, phase_weights
 from .filters import Filters
@@ -63,58 +63,73 @@ def lower(
     plan: Plan, inputs: Sequence[Value], constants: Mapping[Value, Array], filters: FilterCache
 ) -> Program:
     """The program takes an array for each of `inputs`, then one for each of the plan's results."""
-    lowering = _Lowering(plan, filters)
+    lowering = _Lowering(filters)
     builder, views = lowering.builder, lowering.views
     for value in inputs:
         views[value] = row_major(value.shape, builder.external())
     for value, array in constants.items():
         views[value] = row_major(value.shape, Buffer(contents=aligned_copy(array)))
     targets = [row_major(value.shape, builder.external()) for value in plan.results]
+    lowering.reserve_concats(plan, targets)
     for step in plan.steps:
         builder.label = step.name
         views.update(zip(step.writes, lowering.emit(step), strict=True))
     builder.label = "results"
     for value, target in zip(plan.results, targets, strict=True):
-        copy(builder, views[value], target)
+        lowering.deliver(value, target)
     return builder.build()
 
 
 class _Lowering:
-    def __init__(self, plan: Plan, filters: FilterCache) -> None:
+    def __init__(self, filters: FilterCache) -> None:
         self.builder = Builder()
         self.views: dict[Value, View] = {}
+        """Each has its value's elements in order, but a Reshape that needs a copy is put off."""
         self._filters = filters
-        self._joined: dict[Step, View] = {}
         self._homes: dict[Value, View] = {}
+
+    def reserve_concats(self, plan: Plan, targets: Sequence[View]) -> None:
+        """Place each Concat's output first, so that convolutions can write straight into it."""
+        results = dict(zip(plan.results, targets, strict=True))
         for step in plan.steps:
             if isinstance(step.op, ops.Concat):
-                self._reserve_concat(step, step.op.axis)
+                (value,), shape = step.outputs, step.outputs[0].shape
+                if len(shape) == 4 and step.op.axis == 1:
+                    self.views[value] = joined = channels_last(shape)
+                    self._homes.update(
+                        zip(step.inputs, _parts(joined, 1, step.inputs), strict=True)
+                    )
+                else:
+                    self.views[value] = results.get(value) or row_major(shape)
 
-    def _reserve_concat(self, step: Step, axis: int) -> None:
-        """Make the output first, so that convolutions can write their part straight into it."""
-        shape = step.outputs[0].shape
-        joined = self._joined[step] = channels_last(shape) if len(shape) == 4 else row_major(shape)
-        if len(shape) == 4 and axis == 1:
-            self._homes.update(zip(step.inputs, _parts(joined, axis, step.inputs), strict=True))
+    def deliver(self, value: Value, target: View) -> None:
+        source = self.views[value]
+        if (source.at.buffer, source.at.offset) != (target.at.buffer, target.at.offset):
+            alike = target.reshaped(source.shape)
+            copy(self.builder, source if alike else self._view(value), alike or target)
+
+    def _view(self, value: Value) -> View:
+        self.views[value] = view = reshape(self.builder, self.views[value], value.shape)
+        return view
 
     def emit(self, step: Step) -> Sequence[View]:
         builder, op, shape = self.builder, step.op, step.outputs[0].shape
-        inputs = [self.views[value] for value in step.inputs]
+        if isinstance(op, ops.Reshape):
+            return [self.views[step.inputs[0]]] * len(step.outputs)
+        if isinstance(op, ops.Concat):
+            y = self.views[step.outputs[0]]
+            for value, part in zip(step.inputs, _parts(y, op.axis, step.inputs), strict=True):
+                self.deliver(value, part)
+            return [y]
+        inputs = [self._view(value) for value in step.inputs]
         x = inputs[0]
         match op:
             case ops.Convolution():
                 return self._convolve(step, op, x)
-            case ops.Reshape():
-                return [reshape(builder, x, value.shape) for value in step.outputs]
             case ops.Slice():
                 return _parts(x, op.axis, step.outputs)
             case ops.Transpose():
                 y = x.transposed(op.order)
-            case ops.Concat():
-                y = self._joined[step]
-                for source, target in zip(inputs, _parts(y, op.axis, step.inputs), strict=True):
-                    if (source.at.buffer, source.at.offset) != (y.at.buffer, target.at.offset):
-                        copy(builder, source, target)
             case ops.Crop():
                 y = x.part(op.offsets, shape)
             case ops.Deconvolution():
@@ -147,6 +162,8 @@ class _Lowering:
     def _convolve(self, step: Step, op: ops.Convolution, x: View) -> Sequence[View]:
         filters, (n, _, h, w) = self._filters_of(step), step.outputs[0].shape
         final = step.writes[0]
+        if step.feeds_pointwise:
+            return [convolve_on_demand(self.builder, x, filters, op.window, final.shape)]
         halves = final.shape[2:] == (ceil_div(h, 2), ceil_div(w, 2))
         y = convolve(
             self.builder,
@@ -154,7 +171,7 @@ class _Lowering:
             filters,
             op.window,
             (n, filters.outputs, h, w),
-            residual=None if step.residual is None else self.views[step.residual],
+            residual=None if step.residual is None else self._view(step.residual),
             home=self._homes.get(final),
             may_pool=step.pool is not None and halves,
         )

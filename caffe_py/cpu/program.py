@@ -1,7 +1,10 @@
 """A program: steps of kernel calls, and the memory plan of their buffers."""
 
+import ctypes
+import functools
 import threading
 import time
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +13,7 @@ import numpy as np
 from .. import limits
 from ..device import Array
 from .scheduler import run_steps
-from .tasks import Buffer, Call, pack
+from .tasks import Buffer, Call, Pointer, constant, pack
 from .threads import get_num_threads
 
 _ALIGNMENT = 16
@@ -29,9 +32,19 @@ def aligned_zeros(size: int) -> Array:
     return raw[-raw.ctypes.data // 4 % _ALIGNMENT :][:size]
 
 
-def aligned_copy(array: Array) -> Array:
-    copy = aligned_zeros(array.size)
-    copy[:] = array.ravel()
+def shared_zeros(size: int) -> Pointer:
+    """At least `size` zeros, for reading."""
+    return _zeros(1 << size.bit_length())
+
+
+@functools.cache
+def _zeros(size: int) -> Pointer:
+    return constant(aligned_zeros(size))
+
+
+def aligned_copy(values: Array) -> Array:
+    copy = aligned_zeros(values.size)
+    copy[:] = values.ravel()
     return copy
 
 
@@ -97,33 +110,29 @@ class Program:
         pointers: list[tuple[int, Buffer]] = []
         calls: list[tuple[int, int]] = []
         table = []
-        lifetimes: dict[Buffer, list[int]] = {}
-        for index, step in enumerate(steps):
+        step_ends = []
+        for step in steps:
             table.append((step.tasks, len(calls), len(calls) + len(step.calls)))
-            known = len(pointers)
             for call in step.calls:
                 calls.append((call.address, len(words)))
                 pack(call.job, words, pointers)
-            for _, buffer in pointers[known:]:
-                lifetimes.setdefault(buffer, [index, index])[1] = index
+            step_ends.append(len(pointers))
         self.labels = [step.label for step in steps]
         self._steps = np.array(table, np.int64).reshape(-1, 3)
         self._calls = np.array(calls, np.int64).reshape(-1, 2)
-        self._constants = [buffer.contents for buffer in lifetimes]
-        places, self._arena_size = _place(lifetimes, team)
-        bases = {buffer: 2 + index for index, buffer in enumerate(externals)}
-        base_of_word, thread_step = [0] * len(words), [0] * len(words)
+        self._constants = [buffer for _, buffer in pointers]  # the table holds only addresses
+        places, self._arena_size = _place(_lifetimes(self._constants, step_ends), team)
+        # For each pointer: its word, its base in `_jobs`, its offset from it, and each thread's.
+        fixes = {b: (1, 4 * place, 4 * _padded(b) * b.is_private) for b, place in places.items()}
+        fixes |= {buffer: (2 + index, 0, 0) for index, buffer in enumerate(externals)}
+        moved = array("q")
         for position, buffer in pointers:
-            if buffer.contents is not None:
-                words[position] += buffer.contents.__array_interface__["data"][0]
-            elif buffer.is_external:
-                base_of_word[position] = bases[buffer]
-            else:
-                words[position] += 4 * places[buffer]
-                base_of_word[position] = 1
-                thread_step[position] = 4 * _padded(buffer) * buffer.is_private
-        self._unbound = np.array(words, np.int64) + np.outer(np.arange(team), thread_step)
-        self._base_of_word = np.array(base_of_word, np.intp)
+            if buffer in fixes:
+                moved.append(position)
+                moved.extend(fixes[buffer])
+        self._moved, self._bases, offsets, thread_steps = np.reshape(moved, (-1, 4)).T
+        self._unbound = np.tile(array("q", words), (team, 1))
+        self._unbound[:, self._moved] += offsets + np.arange(team)[:, None] * thread_steps
         self._bound: tuple[list[int], Array] = [], self._unbound
 
     def run(self, *externals: Array) -> None:
@@ -132,20 +141,19 @@ class Program:
             run_steps(self._steps, self._calls, self._jobs(externals))
 
     def time_steps(self, *externals: Array) -> list[tuple[str, float]]:
-        """Run a step at a time, and return each one's label and seconds."""
-        jobs, seconds = self._jobs(externals), []
-        for index in range(len(self._steps)):
-            start = time.perf_counter()
-            run_steps(self._steps[index : index + 1], self._calls, jobs)
-            seconds.append(time.perf_counter() - start)
-        return list(zip(self.labels, seconds, strict=True))
+        """Run, and return each step's label and seconds."""
+        jobs, moments = self._jobs(externals), [time.perf_counter()]
+        tick = ctypes.CFUNCTYPE(None)(lambda: moments.append(time.perf_counter()))
+        run_steps(self._steps, self._calls, jobs, ctypes.cast(tick, ctypes.c_void_p).value or 0)
+        return list(zip(self.labels, np.diff(moments).tolist(), strict=True))
 
     def _jobs(self, externals: Sequence[Array]) -> Array:
-        addresses = (array.__array_interface__["data"][0] for array in externals)
+        addresses = (external.ctypes.data for external in externals)
         bases = [0, _arena(self._arena_size), *addresses]
         bound_to, jobs = self._bound
         if bases != bound_to:
-            jobs = self._unbound + np.array(bases, np.int64)[self._base_of_word]
+            jobs = self._unbound.copy()
+            jobs[:, self._moved] += np.array(bases, np.int64)[self._bases]
             self._bound = bases, jobs
         return jobs
 
@@ -154,16 +162,24 @@ def _padded(buffer: Buffer) -> int:
     return round_up(buffer.size, _ALIGNMENT)
 
 
+def _lifetimes(buffers: Sequence[Buffer], step_ends: Sequence[int]) -> dict[Buffer, list[int]]:
+    """The first and last step of each temporary buffer, given every use in order."""
+    lifetimes: dict[Buffer, list[int]] = {}
+    for step, (start, end) in enumerate(zip([0, *step_ends], step_ends, strict=False)):
+        for buffer in buffers[start:end]:
+            if buffer.size:
+                lifetimes.setdefault(buffer, [step, step])[1] = step
+    return lifetimes
+
+
 def _place(lifetimes: dict[Buffer, list[int]], team: int) -> tuple[dict[Buffer, int], int]:
     """Give each buffer the lowest gap that is free during its life. Also returns the total size."""
     places: dict[Buffer, int] = {}
     alive: list[tuple[int, int, int]] = []
     total = 0
     for buffer, (first, last) in lifetimes.items():
-        if buffer.contents is not None or buffer.is_external:
-            continue
         size = _padded(buffer) * (team if buffer.is_private else 1)
-        alive = sorted(block for block in alive if block[2] >= first)
+        alive = sorted([block for block in alive if block[2] >= first])
         place = 0
         for start, end, _ in alive:
             if start - place >= size:

@@ -53,7 +53,9 @@ def _invoke(builder: Any, address: Any, *args: Any) -> None:
 
 
 @jit
-def _work(steps: Array, calls: Array, jobs: Array, counters: Array, me: int, yields: int) -> None:
+def _work(
+    steps: Array, calls: Array, jobs: Array, counters: Array, me: int, yields: int, tick: int
+) -> None:
     team = len(jobs)
     if me < 0:
         me = 1 + _fetch_add(np.int64(counters[len(steps)].ctypes.data), 1)
@@ -81,16 +83,21 @@ def _work(steps: Array, calls: Array, jobs: Array, counters: Array, me: int, yie
             _pause()
             if spins > _SPINS_BEFORE_YIELDING:
                 _invoke(yields)
+        if tick:
+            _invoke(tick)
 
 
-def run_steps(steps: Array, calls: Array, jobs: Array) -> None:
+def run_steps(steps: Array, calls: Array, jobs: Array, tick: int = 0) -> None:
     """Run the steps in order.
 
     `steps` has the rows (tasks, first call, end of calls), `calls` has (kernel address, position of
-    its job), and `jobs` has a row of words for each thread.
+    its job), and `jobs` has a row of words for each thread. `tick` is the address of a function
+    to call after each step.
     """
     team = len(jobs)
     counters = np.zeros((len(steps) + 1, team + 1, _LINE), np.int64)
     if team > 1:
-        threads.offer(functools.partial(_work, steps, calls, jobs, counters, -1, _YIELD), team - 1)
-    _work(steps, calls, jobs, counters, 0, _YIELD)
+        threads.offer(
+            functools.partial(_work, steps, calls, jobs, counters, -1, _YIELD, 0), team - 1
+        )
+    _work(steps, calls, jobs, counters, 0, _YIELD, tick)

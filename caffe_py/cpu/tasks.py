@@ -26,7 +26,7 @@ class Buffer:
     A private buffer has a copy for each thread. An external one is given anew for each run.
     """
 
-    __slots__ = ("contents", "is_external", "is_private", "size")
+    __slots__ = ("address", "contents", "is_external", "is_private", "size")
 
     def __init__(
         self,
@@ -36,6 +36,7 @@ class Buffer:
         is_external: bool = False,
     ) -> None:
         self.size, self.contents = size, contents
+        self.address = 0 if contents is None else contents.ctypes.data
         self.is_private, self.is_external = is_private, is_external
 
 
@@ -101,13 +102,13 @@ def _compile(body: Callable[..., None], job_type: type, lanes: int) -> Any:
 
 
 def pack(job: tuple[Any, ...], words: list[int], pointers: list[tuple[int, Buffer]]) -> None:
-    """Append the job to `words`, and to `pointers` the words that lack their buffer's address."""
+    """Append the job to `words`, and to `pointers` the word and the buffer of each pointer."""
     for field in job:
         if type(field) is int:
             words.append(field)
         elif isinstance(field, Pointer):
             pointers.append((len(words), field.buffer))
-            words += (4 * field.offset, 4 * field.drift)
+            words += (field.buffer.address + 4 * field.offset, 4 * field.drift)
         elif isinstance(field, float):
             words += struct.unpack("q", struct.pack("d", field))
         elif isinstance(field, tuple):

@@ -12,13 +12,15 @@ from ..device import Shape
 from ..errors import LimitError
 from .program import round_up
 from .target import LANES
-from .tasks import Buffer, Offsets, Pointer
+from .tasks import Buffer, Call, Offsets, Pointer
 
 
 class View(NamedTuple):
     at: Pointer
     shape: Shape
     strides: Shape
+    producer: Call | None = None
+    """If given, each task has to make this call first, and gets only its own part."""
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -84,6 +86,8 @@ def channels_last(shape: Shape, multiple: int = LANES) -> View:
     """A new image whose pixels have room for a multiple of `multiple` channels."""
     n, c, h, w = shape
     step = round_up(c, multiple)
+    if step % 128 == 0 and multiple > 1:
+        step += 16  # or neighbouring pixels would compete for the same few cache sets
     return View(Pointer(Buffer(n * h * w * step)), shape, (h * w * step, 1, w * step, step))
 
 

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from ..device import Shape
 from ..window import Window
+from . import depthwise
 from .copies import with_channels_last
+from .depthwise import Taps
 from .epilogue import Epilogue, finish
 from .program import Builder, ceil_div
 from .simd import LOWEST, Vector, at_least, fma, load, store
@@ -25,18 +27,9 @@ class _Axis(NamedTuple):
     step: int
 
 
-class Reduction(NamedTuple):
-    """`weights` is [tap][channel], `tap_step` apart. Only WEIGHTED reads it."""
-
-    method: int
-    weights: Pointer
-    tap_step: int
-    bias: Pointer
-    epilogue: Epilogue
-
-
 class _Slide(NamedTuple):
-    reduction: Reduction
+    method: int
+    taps: Taps
     x: Pointer
     image_step: int
     down: _Axis
@@ -48,7 +41,7 @@ class _Slide(NamedTuple):
     lines_per_task: int
 
 
-class _Taps(NamedTuple):
+class _Span(NamedTuple):
     """The taps of one axis that meet the image, from input cell `start` on."""
 
     start: int
@@ -58,7 +51,7 @@ class _Taps(NamedTuple):
 
 
 @inline
-def _taps(axis: _Axis, output: int, method: int) -> _Taps:
+def _span(axis: _Axis, output: int, method: int) -> _Span:
     start, first, end = output * axis.stride - axis.pad, 0, axis.kernel
     if start < 0:
         first = -(start // axis.dilation)
@@ -66,7 +59,7 @@ def _taps(axis: _Axis, output: int, method: int) -> _Taps:
         end = -((start - axis.size) // axis.dilation)
     count = max(end - first, 0)
     divisor = min(axis.kernel, axis.size + axis.pad - start) if method == AVERAGE else count
-    return _Taps(start + first * axis.dilation, first, count, divisor)
+    return _Span(start + first * axis.dilation, first, count, divisor)
 
 
 @inline
@@ -79,7 +72,7 @@ def _combine(method: int, total: Vector, at: Pointer, weight: Vector) -> Vector:
 @inline
 def _emit(job: _Slide, method: int, total: Vector, area: int, pixel: int, channel: int) -> None:
     if method == WEIGHTED:
-        total = finish(job.reduction.epilogue, total, pixel, channel)
+        total = finish(job.taps.epilogue, total, pixel, channel)
     elif method != MAX:
         total = total / area
     store(job.y + (pixel * job.y_step + channel), total)
@@ -91,24 +84,22 @@ def _reduce(
     method: int,
     pixels: int,
     x: Pointer,
-    rows: _Taps,
-    columns: _Taps,
+    rows: _Span,
+    columns: _Span,
     pixel: int,
     zero: Vector,
 ) -> None:
     """Compute one pixel, or four in a row whose windows are alike."""
-    reduction, area = job.reduction, rows.divisor * columns.divisor
+    taps, area = job.taps, rows.divisor * columns.divisor
     hop = job.across.stride * job.across.step
     row_step, column_step = job.down.dilation * job.down.step, job.across.dilation * job.across.step
     first_tap = rows.first * job.across.kernel + columns.first
     for channel in range(0, job.channels, LANES):
         start = zero + LOWEST if method == MAX else zero
-        y0 = y1 = y2 = y3 = load(reduction.bias + channel) if method == WEIGHTED else start
+        y0 = y1 = y2 = y3 = load(taps.bias + channel) if method == WEIGHTED else start
         for i in range(rows.count):
             at = x + (i * row_step + channel)
-            tap = reduction.weights + (
-                (first_tap + i * job.across.kernel) * reduction.tap_step + channel
-            )
+            tap = taps.weights + ((first_tap + i * job.across.kernel) * taps.step + channel)
             for _ in range(columns.count):
                 weight = load(tap) if method == WEIGHTED else zero
                 y0 = _combine(method, y0, at, weight)
@@ -116,7 +107,7 @@ def _reduce(
                     y1 = _combine(method, y1, at + hop, weight)
                     y2 = _combine(method, y2, at + 2 * hop, weight)
                     y3 = _combine(method, y3, at + 3 * hop, weight)
-                at, tap = at + column_step, tap + reduction.tap_step
+                at, tap = at + column_step, tap + taps.step
         _emit(job, method, y0, area, pixel, channel)
         if pixels == 4:
             _emit(job, method, y1, area, pixel + 1, channel)
@@ -130,10 +121,10 @@ def _slide(job: _Slide, task: int, method: int, zero: Vector) -> None:
     span = 3 * across.stride + (across.kernel - 1) * across.dilation
     for line in range(first, min(first + job.lines_per_task, job.lines)):
         image, row = divmod(line, job.down.outputs)
-        rows = _taps(job.down, row, job.reduction.method)
+        rows = _span(job.down, row, job.method)
         column = 0
         while column < across.outputs:
-            columns = _taps(across, column, job.reduction.method)
+            columns = _span(across, column, job.method)
             offset = (
                 image * job.image_step + rows.start * job.down.step + columns.start * across.step
             )
@@ -173,40 +164,26 @@ _KERNELS = {
 }
 
 
-def in_bands(x: View, window: Window, reduction: Reduction, y: View, lines_per_task: int) -> Call:
+def in_bands(
+    x: View, window: Window, method: int, taps: Taps, y: View, lines_per_task: int
+) -> Call:
+    """`x` has its channels last, and `y` has even pixels. Only WEIGHTED reads `taps`."""
+    if method == WEIGHTED and depthwise.suits(x, window):
+        return depthwise.in_bands(x, window, taps, y, lines_per_task)
     down, across = map(_Axis, x.shape[2:], y.shape[2:], *window, x.strides[2:])
-    lines = y.shape[0] * y.shape[2]
-    job = _Slide(
-        reduction,
-        x.at,
-        x.strides[0],
-        down,
-        across,
-        x.shape[1],
-        y.at,
-        y.strides[3],
-        lines,
-        lines_per_task,
-    )
-    return _KERNELS[reduction.method](job)
+    source = x.at, x.strides[0], down, across, x.shape[1]
+    target = y.at, y.strides[3], y.shape[0] * y.shape[2], lines_per_task
+    return _KERNELS[method](_Slide(method, taps, *source, *target))
 
 
-def slide(builder: Builder, x: View, window: Window, reduction: Reduction, y: View) -> None:
-    """`x` has its channels last, and `y` has even pixels."""
-    lines = y.shape[0] * y.shape[2]
+def slide(builder: Builder, x: View, window: Window, method: int, taps: Taps, y: View) -> None:
+    x, lines = with_channels_last(builder, x), y.shape[0] * y.shape[2]
     cycles = y.count * (window.kernel[0] * window.kernel[1] + 2) / LANES
     per_task = ceil_div(lines, builder.tasks_for(cycles))
-    builder.add(ceil_div(lines, per_task), in_bands(x, window, reduction, y, per_task))
+    builder.add(ceil_div(lines, per_task), in_bands(x, window, method, taps, y, per_task))
 
 
 def pool(builder: Builder, x: View, method: int, window: Window, shape: Shape) -> View:
     y = channels_last(shape)
-    unused = y.at
-    slide(
-        builder,
-        with_channels_last(builder, x),
-        window,
-        Reduction(method, unused, 0, unused, Epilogue()),
-        y,
-    )
+    slide(builder, x, window, method, Taps(y.at, 0, y.at, Epilogue()), y)
     return y

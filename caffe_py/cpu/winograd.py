@@ -6,6 +6,7 @@ keep the transforms' coefficients, and so the rounding, small.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from . import contraction
 from .contraction import TILE_ROWS, Contraction, Panels
 from .epilogue import Epilogue, finish
 from .jit import jit_sums
-from .program import Builder, aligned_zeros, ceil_div, round_up
+from .program import Builder, aligned_zeros, ceil_div, round_up, shared_zeros
 from .simd import LOWEST, Vector, at_least, fma, load, local_vectors, store, zeros
 from .target import LANES
 from .tasks import Buffer, Kernel, Pointer, inline
@@ -56,12 +57,19 @@ def tiling_for(window: Window, shape: Shape) -> Tiling | None:
     (kh, kw), dilation = window.kernel, window.dilation[0]
     if window.stride != (1, 1) or min(kh, kw) < 2 or window.dilation[1] != dilation:
         return None
-    size = min((4, 3, 2), key=lambda m: ceil_div(kh, 7 - m) * ceil_div(kw, 7 - m) / m**2)
+    size = _tile_size(kh, kw)
     span = size * dilation
     down, across = (n // span * dilation + min(n % span, dilation) for n in shape[2:])
     blocks = ceil_div(kh, 7 - size), ceil_div(kw, 7 - size)
     return Tiling(
         size, *blocks, dilation, shape[2], shape[3], down, across, shape[0] * down * across
+    )
+
+
+@functools.cache
+def _tile_size(kh: int, kw: int) -> int:
+    return min(
+        (4, 3, 2), key=lambda size: ceil_div(kh, 7 - size) * ceil_div(kw, 7 - size) / size**2
     )
 
 
@@ -302,7 +310,7 @@ def convolve(
         x_group_step=before.plane_step,
         row_count=tiling.count,
         weights=weights,
-        bias=contraction.no_bias(PLANES * columns),
+        bias=shared_zeros(PLANES * columns),
         y=after.at,
         y_row_step=after.tile_step,
         y_group_step=after.plane_step,
@@ -335,7 +343,7 @@ def transform_weights(filters: Array, scale: Array, size: int) -> Array:
     panels = contraction.pack_panels(filters.reshape(outputs, channels, -1), scale, 1)[0]
     matrix = _weight_transform(kh, kw, size)
     shape = (PLANES, len(panels), matrix.shape[1], channels, panels.shape[-1])
-    transformed = aligned_zeros(int(np.prod(shape))).reshape(shape)
+    transformed = aligned_zeros(math.prod(shape)).reshape(shape)
     source, target = panels.reshape(*panels.shape[:2], -1), transformed.reshape(*shape[:3], -1)
     parallel_for(_mix_taps, len(panels), matrix, source, target, work=4 * transformed.size)
     return transformed

@@ -18,7 +18,8 @@ def _is_tuned(*arrays: Array) -> bool:
 
 def suits_phases(window: Window) -> bool:
     """The tuned deconvolution fills the gaps that stride and dilation leave with zero weights."""
-    return math.prod(map(max, window.extent, window.stride)) <= 32 * math.prod(window.kernel)
+    taps = math.prod(map(max, window.extent, window.stride))
+    return set(window.stride) == {1} or taps <= 32 * math.prod(window.kernel)
 
 
 @kernel

@@ -8,7 +8,6 @@ import numpy as np
 from ..blob import Blob
 from ..device import Array
 from ..layer import Layer
-from ..memory import Memory
 from ..net import Net
 from ..net.node import Node
 from ..proto.caffe_pb2 import TRAIN, PoolingParameter
@@ -106,18 +105,12 @@ def to_blob(array: Array) -> Blob:
     return blob
 
 
-class _Adopted(Memory):
-    def __init__(self, array: Array) -> None:
-        super().__init__(array.size, array.dtype)
-        self._host = array.reshape(-1)
-
-
 def adopt(array: Array) -> Blob:
     """As `to_blob`, for an array that its owner is done with: it is copied only if it has to be."""
     if array.dtype != np.float32 or not array.flags.carray:
         return to_blob(array)
     blob = Blob(array.shape)
-    blob.data_memory = _Adopted(array)
+    blob.data_memory.adopt(array.reshape(-1))
     return blob
 
 

@@ -11,6 +11,7 @@ from ..window import Window
 from . import ops
 from .graph import Step, Value
 
+_POINTWISE = Window((1, 1), (1, 1), (0, 0), (1, 1))
 _HALVING = Window((2, 2), (2, 2), (0, 0), (1, 1))
 
 
@@ -26,9 +27,11 @@ class Plan:
 def fuse(steps: Sequence[Step], results: Sequence[Value]) -> Plan:
     """A plan for computing `results`. The given steps stay as they are."""
     constant_steps, steps = _split_constants(steps)
-    steps, results = _without_identities(steps, results)
-    steps = _merge_siblings(_absorb_followers(_only_needed(steps, results), results))
-    return Plan(constant_steps, steps, results)
+    reader = Step("results", ops.Op(), list(results), [])
+    *steps, reader = without_identities(only_needed([*steps, reader]))
+    steps = _merge_siblings(_absorb_followers(steps, reader.inputs))
+    _mark_separable(steps, reader.inputs)
+    return Plan(constant_steps, steps, reader.inputs)
 
 
 def combined(affines: Sequence[ops.Affine]) -> tuple[Array, Array]:
@@ -51,22 +54,9 @@ def _split_constants(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
     return constant_steps, others
 
 
-def _without_identities(
-    steps: Sequence[Step], results: Sequence[Value]
-) -> tuple[list[Step], list[Value]]:
-    same: dict[Value, Value] = {}
-    kept = []
-    for step in steps:
-        inputs = [same.get(value, value) for value in step.inputs]
-        if isinstance(step.op, ops.Identity):
-            same.update(dict.fromkeys(step.outputs, inputs[0]))
-        else:
-            kept.append(Step(step.name, step.op, inputs, step.outputs))
-    return kept, [same.get(value, value) for value in results]
-
-
-def _only_needed(steps: list[Step], results: Collection[Value]) -> list[Step]:
-    needed, kept = set(results), []
+def only_needed(steps: Sequence[Step]) -> list[Step]:
+    """The last step, and those that it depends on."""
+    needed, kept = set(steps[-1].reads), [steps[-1]]
     for step in reversed(steps):
         if not needed.isdisjoint(step.outputs):
             needed.update(step.reads)
@@ -74,9 +64,26 @@ def _only_needed(steps: list[Step], results: Collection[Value]) -> list[Step]:
     return kept[::-1]
 
 
+def without_identities(steps: Sequence[Step]) -> list[Step]:
+    """Copies of the other steps, which read the identities' inputs instead."""
+    same: dict[Value, Value] = {}
+    kept = []
+    for step in steps:
+        inputs = [same.get(value, value) for value in step.inputs]
+        if isinstance(step.op, ops.Identity):
+            same.update(dict.fromkeys(step.outputs, inputs[0]))
+        else:
+            kept.append(dataclasses.replace(step, inputs=inputs))
+    return kept
+
+
+def _count_readers(steps: list[Step], results: Collection[Value]) -> Counter[Value]:
+    return Counter([*results, *(value for step in steps for value in step.reads)])
+
+
 def _absorb_followers(steps: list[Step], results: Collection[Value]) -> list[Step]:
     """Fold each step into the one before it, where it is the only reader of that one's output."""
-    readers = Counter([*results, *(value for step in steps for value in step.reads)])
+    readers = _count_readers(steps, results)
     writer: dict[Value, Step] = {}
     order: dict[Step, None] = {}
     for step in steps:
@@ -141,7 +148,23 @@ def _merge_siblings(steps: list[Step]) -> list[Step]:
             limits = activation and (activation.low, activation.high, float(activation.slope))
             first = eldest.setdefault((step.inputs[0], op.window, limits), step)
             if first is not step:
-                first.siblings.append(step)
+                first.siblings += (step,)
                 continue
         kept.append(step)
     return kept
+
+
+def _mark_separable(steps: list[Step], results: Collection[Value]) -> None:
+    readers = _count_readers(steps, results)
+    pointwise_inputs = {
+        step.inputs[0]
+        for step in steps
+        if isinstance(step.op, ops.Convolution)
+        and (step.op.window, step.op.groups) == (_POINTWISE, 1)
+    }
+    for step in steps:
+        op, output = step.op, step.outputs[0]
+        if isinstance(op, ops.Convolution) and op.weights.shape[:2] == (op.groups, 1):
+            step.feeds_pointwise = (
+                op.groups > 1 and readers[output] == 1 and output in pointwise_inputs
+            )

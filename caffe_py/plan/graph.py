@@ -1,7 +1,7 @@
 """Layers' descriptions as a graph in which every value is written once."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..blob import Blob
@@ -42,7 +42,9 @@ class Step:
     residual: Value | None = None
     activation: ops.Activation | None = None
     pool: "Step | None" = None
-    siblings: list["Step"] = field(default_factory=list)
+    feeds_pointwise: bool = False
+    """A depthwise convolution that only a 1x1 convolution reads."""
+    siblings: tuple["Step", ...] = ()
     """Convolutions of the same input, to be computed as further channels of this one."""
 
     @property

@@ -11,7 +11,7 @@ from ...device import Array
 from ...errors import UnsupportedError
 from ...net.node import Node
 from ...plan import ops
-from ...plan.fusion import combined
+from ...plan.fusion import combined, only_needed, without_identities
 from ...plan.graph import Description, Graph, Step, Value
 from .builder import NO_WRITER
 
@@ -23,7 +23,7 @@ class Steps:
         self.nodes = [node for node in nodes if node.type != "Input"]
         graph = Graph([*map(_description, self.nodes), Description("", ops.Op(), outputs, [])])
         self.inputs = list(graph.inputs.values())
-        *steps, reader = _only_needed(graph.steps)
+        *steps, reader = only_needed(graph.steps)
         for step in steps:
             if type(step.op) is ops.Op and step.index is not None:
                 with self.nodes[step.index].declaration:
@@ -31,7 +31,7 @@ class Steps:
         self.shaping_nodes = _ancestors(self.nodes, [*steps, reader])
         self.constants: dict[Value, Array] = {}
         steps = [step for step in steps if not self._evaluate(step)]
-        *self.steps, reader = _with_affines_folded(_without_identities([*steps, reader]))
+        *self.steps, reader = _with_affines_folded(without_identities([*steps, reader]))
         self.results = reader.inputs
 
     def _evaluate(self, step: Step) -> bool:
@@ -65,16 +65,6 @@ def _description(node: Node) -> Description:
     return Description(node.name, op or ops.Op(), node.bottom, node.top)
 
 
-def _only_needed(steps: list[Step]) -> list[Step]:
-    """The last step, and those that it depends on."""
-    needed, kept = set(steps[-1].reads), [steps[-1]]
-    for step in reversed(steps):
-        if not needed.isdisjoint(step.outputs):
-            needed.update(step.reads)
-            kept.append(step)
-    return kept[::-1]
-
-
 def _ancestors(nodes: Sequence[Node], steps: Sequence[Step]) -> list[Node]:
     """The nodes that the shapes of the steps' values depend on."""
     needed = {value.blob for step in steps for value in (*step.inputs, *step.outputs)}
@@ -84,18 +74,6 @@ def _ancestors(nodes: Sequence[Node], steps: Sequence[Step]) -> list[Node]:
             needed.update(node.bottom)
             kept.append(node)
     return kept[::-1]
-
-
-def _without_identities(steps: list[Step]) -> list[Step]:
-    same: dict[Value, Value] = {}
-    kept = []
-    for step in steps:
-        inputs = [same.get(value, value) for value in step.inputs]
-        if isinstance(step.op, ops.Identity):
-            same.update(dict.fromkeys(step.outputs, inputs[0]))
-        else:
-            kept.append(replace(step, inputs=inputs))
-    return kept
 
 
 def _with_affines_folded(steps: list[Step]) -> list[Step]:
