@@ -22,7 +22,7 @@ from .threads import parallel_for
 TILE_ROWS = 6
 _RELATIVE_COST = {1: 1.4, 2: 1.0} if REGISTERS == 16 else {1: 1.5, 2: 1.08, 4: 1.0}
 """Of a multiply-add, by the registers in a tile's row: narrow tiles wait for their loads."""
-_INPUT_BLOCK = 40_000
+_INPUT_BLOCK = 80_000
 """How many input values stay in the second-level cache while the weights stream past."""
 _READ_AHEAD = 1024
 _SMALLEST_NORMAL = np.finfo(np.float32).tiny

@@ -18,7 +18,7 @@ from .views import View, channels_last, offsets
 _CYCLES_PER_COLD_WEIGHT = 1.0
 """What it costs a core to read a weight that is not in its caches."""
 _CYCLES_TO_PACK_A_WEIGHT = 4.0
-_BAND, _BAND_PIXELS = 8192, 64
+_BAND, _BAND_PIXELS = 32768, 64
 """A task makes about so many values on demand, and at least so many pixels."""
 
 

@@ -21,7 +21,7 @@ _SLACK = 64
 """Kernels may read this many values past the end of a buffer that is not external."""
 _CYCLES_PER_TASK = 20_000
 _CYCLES_PER_THREAD = 150_000
-_TASKS_PER_THREAD = 12
+_TASKS_PER_THREAD = 24
 
 _local = threading.local()
 

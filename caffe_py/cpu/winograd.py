@@ -292,8 +292,11 @@ def convolve(
     tasks = builder.tasks_for(cycles(tiling, channels, outputs))
     per_task = max(_TILE_BLOCK // (depth + columns) // TILE_ROWS, 2) * TILE_ROWS
     per_task = min(per_task, round_up(ceil_div(tiling.count, tasks), TILE_ROWS))
-    is_chained = PLANES * weights.depth * columns <= _CACHED_WEIGHTS and (
-        tiling.count >= 2 * TILE_ROWS * builder.threads
+    # Chained, the stages keep their tiles in the cache, but read all weights for every few tiles.
+    is_chained = (
+        PLANES * depth * columns <= _CACHED_WEIGHTS
+        and tiling.count * (depth + columns) >= 3 * depth * columns
+        and tiling.count >= 2 * TILE_ROWS * builder.threads
     )
     if not is_chained:
         per_task = ceil_div(tiling.count, tasks)
