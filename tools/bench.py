@@ -1,7 +1,7 @@
 """`caffe-py bench`: our speed beside that of the other runtimes that are installed."""
 
 import argparse
-import fnmatch
+import re
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +27,13 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("deploy", nargs="?", type=Path, help="the net's prototxt")
     parser.add_argument("weights", nargs="?", type=Path, help="default: seeded random weights")
@@ -39,9 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--layers",
         nargs="?",
-        const="*",
-        metavar="PATTERN",
-        help="instead of a net, time the layer types that match, forward and backward",
+        const=re.compile(""),
+        type=_pattern,
+        metavar="REGEX",
+        help="instead of a net, time the layer cases that match, forward and backward",
     )
 
 
@@ -104,9 +112,9 @@ def _bench_layers(args: argparse.Namespace, folder: Path) -> None:
     from .benchmarks.layers import race_layer
     from .benchmarks.models import OURS
 
-    cases = [case for case in CASES if fnmatch.fnmatchcase(case.type, args.layers)]
+    cases = [case for case in CASES if re.search(args.layers, f"{case.type} {case.variant}")]
     if not cases:
-        raise CaffeError(f'No layer type with a benchmark matches "{args.layers}".')
+        raise CaffeError(f'No benchmark matches "{args.layers.pattern}".')
     console = plain_console()
     table = _table("Layer", "Case", "Pass", "ms", "Peer", "Its ms", "Our speed")
     for case in track(cases, "Timing", console=console, transient=True, auto_refresh=False):

@@ -17,8 +17,8 @@ class Case:
     variant: str
     options: str
     bottoms: tuple[Maker, ...]
-    gradients: int = 1
-    """How many bottoms, from the first on, get a gradient. 0 for a layer without backward."""
+    gradients: int | None = 1
+    """How many bottoms, from the first on, get a gradient. None for a layer without backward."""
     tops: int = 1
 
 
@@ -123,8 +123,8 @@ def _image_cases(size: str, n: int, c: int, side: int) -> Iterator[Case]:
         options = f"pooling_param {{ pool: {method} kernel_size: 3 stride: 2 }}"
         yield Case("Pooling", f"{method}, {size}", options, (x,))
     yield Case("Log", size, "", (positive(n, c, side, side),))
-    yield Case("Threshold", size, "", (x,), 0)
-    yield Case("ArgMax", size, "argmax_param { axis: 1 }", (x,), 0)
+    yield Case("Threshold", size, "", (x,), None)
+    yield Case("ArgMax", size, "argmax_param { axis: 1 }", (x,), None)
     yield Case("Split", size, "", (x,), tops=2)
     yield Case("Slice", size, "", (x,), tops=2)
     yield Case("Crop", size, "crop_param { offset: 1 }", (x, normal(n, c, side - 2, side - 2)))
@@ -133,14 +133,14 @@ def _image_cases(size: str, n: int, c: int, side: int) -> Iterator[Case]:
     yield Case("Axpy", size, "", (normal(n, c, 1, 1), x, x), 3)
     yield Case("BatchReindex", size, "", (x, whole(n, n)))
     yield Case("Filter", size, "", (x, lambda rng: np.arange(1, n + 1) % 2))
-    yield Case("SigmoidCrossEntropyLoss", size, "", (x, positive(n, c, side, side)))
+    yield Case("SigmoidCrossEntropyLoss", size, "", (normal(n * side, c), positive(n * side, c)))
 
 
 def _vector_cases(size: str, n: int, c: int) -> Iterator[Case]:
     x, labels = normal(n, c), whole(c, n)
     yield Case("InnerProduct", size, f"inner_product_param {{ num_output: {c} }}", (x,))
-    yield Case("Embed", size, f"embed_param {{ num_output: 256 input_dim: {c} }}", (labels,), 1)
-    yield Case("Accuracy", size, "", (x, labels), 0)
+    yield Case("Embed", size, f"embed_param {{ num_output: 256 input_dim: {c} }}", (labels,), 0)
+    yield Case("Accuracy", size, "", (x, labels), None)
     for kind in ("SoftmaxWithLoss", "HingeLoss"):
         yield Case(kind, size, "", (x, labels))
     yield Case("MultinomialLogisticLoss", size, "", (positive(n, c), labels))
@@ -154,18 +154,18 @@ def _vector_cases(size: str, n: int, c: int) -> Iterator[Case]:
 def _detection_cases(size: str, n: int, count: int, side: int) -> Iterator[Case]:
     ssd = "num_classes: 21 code_type: CENTER_SIZE"
     options = "prior_box_param { min_size: 30 max_size: 60 aspect_ratio: 2 variance: 0.1 }"
-    yield Case("PriorBox", size, options, (normal(1, 1, side, side), normal(1, 3, 300, 300)), 0)
+    yield Case("PriorBox", size, options, (normal(1, 1, side, side), normal(1, 3, 300, 300)), None)
     limits = (
         "confidence_threshold: 0.01 keep_top_k: 200 nms_param { nms_threshold: 0.45 top_k: 400 }"
     )
     for name, share in (("few", 0.001), ("all", 1)):
         bottoms = normal(1, 4 * count), scores(count, share), priors(count)
         options = f"detection_output_param {{ {ssd} {limits} }}"
-        yield Case("DetectionOutput", f"{name} candidates, {size}", options, bottoms, 0)
+        yield Case("DetectionOutput", f"{name} candidates, {size}", options, bottoms, None)
     predictions = normal(n, 4 * count), normal(n, 21 * count), priors(count), truths(n, 3)
     yield Case("MultiBoxLoss", size, f"multibox_loss_param {{ {ssd} }}", predictions, 2)
     options = "detection_evaluate_param { num_classes: 21 }"
-    yield Case("DetectionEvaluate", size, options, (detections(n, 200), truths(n, 3)), 0)
+    yield Case("DetectionEvaluate", size, options, (detections(n, 200), truths(n, 3)), None)
     regions = normal(1, 8 * 49, side, side), rois(count // 29, 16 * side)
     bins = "pooled_h: 7 pooled_w: 7 spatial_scale: 0.0625"
     yield Case("ROIPooling", size, f"roi_pooling_param {{ {bins} }}", regions)
@@ -175,7 +175,7 @@ def _detection_cases(size: str, n: int, count: int, side: int) -> Iterator[Case]
     yield Case("PSROIPooling", size, options, regions)
     image = np.array([[16.0 * side, 16 * side, 1]])
     anchors = positive(1, 18, side, side), lambda rng: 0.2 * normal(1, 36, side, side)(rng)
-    yield Case("Proposal", size, "", (*anchors, lambda rng: image), 0)
+    yield Case("Proposal", size, "", (*anchors, lambda rng: image), None)
     sizes = [1, 2, 3, 4, 5, 8, 9, 5, 11, 10]
     options = f"region_param {{ classes: 20 num: 5 softmax: true anchors: {sizes} }}"
     yield Case("Region", size, options, (normal(n, 125, 13, 13),))

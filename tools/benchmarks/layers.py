@@ -16,8 +16,19 @@ from .peers import Entry, Model
 from .pycaffe_server import Runner
 from .race import Standings, race
 
+_TURN_SECONDS = 0.05
 _DIFFERENT_ANSWERS = ("Dropout", "InfogainLoss")
 """One is random, and the other has two rules."""
+_ABORTS_WHEN_FORCED = (
+    "BatchReindex",
+    "Embed",
+    "Filter",
+    "InfogainLoss",
+    "LSTM",
+    "MultiBoxLoss",
+    "RNN",
+)
+"""Under force_backward Caffe wants their indices' gradients too, so parameters feed them."""
 
 
 def race_layer(
@@ -32,31 +43,32 @@ def race_layer(
     fill_weights(net)
     compared = [] if case.type in _DIFFERENT_ANSWERS else net.nodes[-1].top_names
     model = Model(net, prototxt, arrays, compared, folder)
-    runner = Runner(caffe_py, *model.files)
     # Caffe's MultiBoxLoss clears its matches only in backward.
-    methods = {"forward": "forward_in_training" if case.type == "MultiBoxLoss" else "forward"}
-    if case.gradients:
-        methods["backward"] = "backward"
-    for direction, method in methods.items():
-        trial = getattr(runner, method)
-        trial()
-        ours = Entry(OURS, trial, [runner.net.blobs[name].host_array() for name in compared])
-        candidates: list[Peer] = [peers.onnx_runtime] if direction == "forward" else []
-        if interpreter:
-            candidates.insert(0, functools.partial(peers.real_caffe, interpreter, method=method))
-        entered = (enter(model, ours, {"": peer})[0] for peer in candidates)
-        entries = next((entries for entries in entered if len(entries) > 1), [ours])
-        yield direction, race({entry.name: entry.trial for entry in entries}, rounds, 0.05)
+    forward = "forward_in_training" if case.type == "MultiBoxLoss" else "forward"
+    runner = Runner(caffe_py, *model.files)
+    trial = getattr(runner, forward)
+    trial()
+    outputs = [runner.net.blobs[name].host_array() for name in compared]
+    ours = Entry(OURS, trial, outputs, runner.backward)
+    candidates: list[Peer] = [peers.onnx_runtime]
+    if interpreter:
+        candidates.insert(0, functools.partial(peers.real_caffe, interpreter, method=forward))
+    entered = (enter(model, ours, {"": peer})[0] for peer in candidates)
+    entries = next((entries for entries in entered if len(entries) > 1), [ours])
+    yield "forward", race({entry.name: entry.trial for entry in entries}, rounds, _TURN_SECONDS)
+    if case.gradients is not None:
+        trials = {entry.name: entry.backward for entry in entries if entry.backward}
+        yield "backward", race(trials, rounds, _TURN_SECONDS)
 
 
 def _definition(case: Case, arrays: dict[str, Array]) -> str:
-    # Caffe's MultiBoxLoss aborts under force_backward, so parameters stand in for its predictions.
-    is_forced = case.type != "MultiBoxLoss"
+    is_forced = case.type not in _ABORTS_WHEN_FORCED
     lines = ["force_backward: true"] if is_forced and case.gradients else []
     for index, (name, array) in enumerate(arrays.items()):
-        kind = "Input" if is_forced or index >= case.gradients else "Parameter"
+        kind = "Input" if is_forced or index >= (case.gradients or 0) else "Parameter"
         shape = f"{kind.lower()}_param {{ shape {{ dim: {list(array.shape)} }} }}"
         lines.append(f'layer {{ name: "{name}" type: "{kind}" top: "{name}" {shape} }}')
     links = [f'bottom: "{name}"' for name in arrays] + [f'top: "y{i}"' for i in range(case.tops)]
-    lines.append(f'layer {{ name: "y" type: "{case.type}" {" ".join(links)} {case.options} }}')
+    options = case.options if is_forced else f"{case.options} loss_weight: 1"
+    lines.append(f'layer {{ name: "y" type: "{case.type}" {" ".join(links)} {options} }}')
     return "\n".join(lines)

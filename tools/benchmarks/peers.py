@@ -50,6 +50,7 @@ class Entry:
     name: str
     trial: Trial
     outputs: list[Array]
+    backward: Trial | None = None
 
 
 def opencv(model: Model) -> Entry:
@@ -133,7 +134,8 @@ def real_caffe(interpreter: str, model: Model, method: str = "whole") -> Entry:
     caffe, saved = RealCaffe(interpreter, model), model.folder / "outputs.npz"
     caffe.call(method)
     caffe.call("save", str(saved), *model.compared)
-    return Entry("Caffe", lambda: caffe.call(method), list(np.load(saved).values()))
+    outputs = list(np.load(saved).values())
+    return Entry("Caffe", lambda: caffe.call(method), outputs, lambda: caffe.call("backward"))
 
 
 def disagreement(entry: Entry, ours: list[Array]) -> float:
