@@ -1,11 +1,17 @@
 """Worker threads that sleep when idle, and that nets in other threads and forks can share."""
 
+import functools
+import math
 import os
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+_CPU_MAX = Path("/sys/fs/cgroup/cpu.max")
 _WORTH_A_HAND_OFF = 200_000
 """Roughly how many simple operations outlast waking a thread."""
 
@@ -40,10 +46,22 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)
 
 
+def usable_cpus() -> int:
+    """How many CPUs this process may run on, or fewer if its container has a quota."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, _quota(_CPU_MAX))
+
+
+@functools.cache
+def _quota(path: Path) -> int:
+    with suppress(OSError, ValueError):  # no quota is written as "max"
+        runtime, period = map(int, path.read_text().split())
+        return math.ceil(runtime / period)
+    return sys.maxsize
+
+
 def get_num_threads() -> int:
-    if _chosen is not None:
-        return _chosen
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _chosen or usable_cpus()
 
 
 def set_num_threads(count: int | None) -> None:
@@ -64,8 +82,8 @@ def parallel_for(function: Callable[..., object], count: int, *args: Any, work: 
 
     `work` estimates the operations in all, so that a small job stays on this thread.
     """
-    parts = min(get_num_threads(), count, work // _WORTH_A_HAND_OFF)
-    if parts <= 1:
+    parts = min(count, work // _WORTH_A_HAND_OFF)
+    if parts <= 1 or (parts := min(parts, get_num_threads())) == 1:
         function(0, count, *args)
         return
     unclaimed = iter(range(parts))

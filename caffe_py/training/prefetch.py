@@ -9,6 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
 
+from ..cpu.threads import usable_cpus
+
 _T_co = TypeVar("_T_co", covariant=True)
 
 MOST_BATCHES_AHEAD = 64
@@ -26,10 +28,7 @@ def set_workers(count: int | None) -> None:
 
 def workers() -> int:
     """By default one for each core that this process may use, up to 8."""
-    if _workers is not None:
-        return _workers
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 8)
+    return min(usable_cpus(), 8) if _workers is None else _workers
 
 
 class Prefetcher(Generic[_T_co]):
