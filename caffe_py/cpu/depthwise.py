@@ -6,6 +6,7 @@ the outputs that are still open.
 
 from typing import NamedTuple
 
+from ..device import Shape
 from ..window import Window
 from .epilogue import Epilogue, finish
 from .program import shared_zeros
@@ -118,7 +119,7 @@ def _stride_2(job: _Job, task: int, like: Vector) -> None:
     _convolve(job, task, 2, like)
 
 
-_KERNELS = {(1, 1): _stride_1, (2, 2): _stride_2}
+_KERNELS: dict[Shape, Kernel[_Job]] = {(1, 1): _stride_1, (2, 2): _stride_2}
 
 
 def suits(x: View, window: Window) -> bool:

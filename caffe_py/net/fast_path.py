@@ -19,6 +19,8 @@ class FastPath:
         self._input_shapes = [blob.shape for blob in self._inputs]
         self.stages: list[Segment | Node] = []
         self._segments: list[Segment] = []
+        self._prefix: FastPath | None = None
+        """For the first layers alone, as in feature extraction."""
 
     def run(self, keep: Sequence[Blob]) -> float:
         """Run the net and return the objective. `keep` will certainly be read afterwards."""
@@ -30,19 +32,38 @@ class FastPath:
                 segment.skipped.expect_read(blob.data_memory)
         return sum([stage.forward() for stage in self.stages], 0.0)
 
+    def prefix(self, last: int) -> "FastPath | None":
+        """A path that is ready to run the layers up to `last`, unless that is a new request.
+
+        Planning would not pay for a script that asks for each layer in turn.
+        """
+        if self._prefix is None or len(self._prefix._nodes) != last + 1:
+            self.settle()
+            self._prefix = FastPath(self._nodes[: last + 1], self._nodes[last].top)
+            return None
+        self._prefix.discard()
+        self.settle(and_prefix=False)
+        return self._prefix
+
     def discard(self) -> None:
         """Give up the values that the last pass skipped, because another pass follows."""
+        if self._prefix:
+            self._prefix.discard()
         for segment in self._segments:
             segment.skipped.discard()
 
-    def settle(self) -> None:
+    def settle(self, and_prefix: bool = True) -> None:
         """Leave every blob and layer as a layer-by-layer pass would have."""
+        if self._prefix and and_prefix:
+            self._prefix.settle()
         for segment in self._segments:
             segment.skipped.fill()
             segment.skipped.shapes_are_stale = True
 
     def before_reshape(self) -> None:
         """What follows a resized input loses its meaning. Every other blob keeps its values."""
+        if self._prefix:
+            self._prefix.before_reshape()
         shapes = zip(self._inputs, self._input_shapes, strict=True)
         resized = {blob for blob, shape in shapes if blob.shape != shape}
         for node in self._nodes:
@@ -59,7 +80,7 @@ class FastPath:
     def reset(self) -> None:
         """Start anew, because blobs are about to get other storage."""
         self.settle()
-        self.stages, self._segments = [], []
+        self.stages, self._segments, self._prefix = [], [], None
 
     def _divide(self) -> None:
         from .segment import Segment, description_of  # imports Numba

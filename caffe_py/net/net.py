@@ -99,24 +99,32 @@ class Net(NetIndex):
         self._check_names(wanted)
         if inputs:
             self._check_arrays(inputs, self.inputs, "inputs")
+        path = None
         if start is None and end is None:
-            self._fast_path.discard()
+            path = self._fast_path
+            path.discard()
+        elif start is None and self._may_fuse:
+            path = self._fast_path.prefix(last)
         for name, values in inputs.items():
             self.blobs[name].data[...] = values
-        if start is None and end is None:
-            self.forward_loss(keep=[self.blobs[name] for name in blobs or ()])
-        else:
-            self._forward(first, last)
+        self._run(path, first, last, keep=[self.blobs[name] for name in blobs or ()])
         return {name: self.blobs[name].data for name in wanted}
 
     def forward_loss(self, keep: Sequence[Blob] = ()) -> float:
         """Run the whole net on the inputs that it holds, and return the objective."""
         self._fast_path.discard()
-        if not self._runs_fast or device.current().is_gpu:
-            return self._forward(0, len(self.nodes) - 1)
+        return self._run(self._fast_path, 0, len(self.nodes) - 1, keep)
+
+    @property
+    def _may_fuse(self) -> bool:
+        return self._runs_fast and not device.current().is_gpu
+
+    def _run(self, path: FastPath | None, first: int, last: int, keep: Sequence[Blob]) -> float:
+        if path is None or not self._may_fuse:
+            return self._forward(first, last)
         try:
-            self._check_before_running(self.nodes)
-            return self._fast_path.run(keep)
+            self._check_before_running(self.nodes[: last + 1])
+            return path.run(keep)
         except MemoryError as error:
             raise LimitError(f"{self.definition.source}: {out_of_memory(error)}") from error
 

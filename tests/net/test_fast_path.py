@@ -161,6 +161,27 @@ def test_a_partial_pass_continues_from_an_edited_blob(nets):
     assert_close(found, expected)
 
 
+def test_passes_that_end_early_mix_with_whole_ones(nets):
+    net, twin = nets
+    twin._runs_fast = False
+    rng = np.random.default_rng(0)
+    for seed in range(60):
+        end = rng.choice([None, "b", "b", "b", "b", "scale"])
+        for each in nets:
+            each.forward(data=picture(seed), end=end)
+            if seed % 7 == 0:
+                each.params["a"][0].data[seed % 32] *= -1
+        for name in rng.choice(["a", "pool", "b", "sum", "out"], rng.integers(2)):
+            assert_close(net.blobs[name].data, twin.blobs[name].data)
+
+
+def test_a_repeated_early_end_is_fused():
+    net = build()
+    net.forward(data=picture(0), end="b")
+    net.layer_dict["relu"].forward = None
+    assert_close(net.forward(data=picture(1), end="b")["b"], one_by_one(build(), picture(1))["b"])
+
+
 def test_backward_follows_forward(nets):
     one_by_one(nets[1], picture(0))
     nets[0].forward(data=picture(0))
