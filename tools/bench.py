@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _PEERS = ["opencv", "onnxruntime", "openvino"]
 _STEPS_SHOWN = 25
+_DUEL = ("ms", "Peer", "Its ms", "Our speed")
 
 
 def _positive(text: str) -> int:
@@ -44,6 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--peers", nargs="*", choices=_PEERS, default=_PEERS)
     parser.add_argument("--caffe-python", metavar="PATH", help="an interpreter with real pycaffe")
     parser.add_argument(
+        "--calls", action="store_true", help="time the usual pycaffe calls on the net"
+    )
+    parser.add_argument(
+        "--commands", action="store_true", help="instead of a net, time each command"
+    )
+    parser.add_argument(
         "--layers",
         nargs="?",
         const=re.compile(""),
@@ -54,11 +61,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if (args.deploy is None) == (args.layers is None):
-        raise CaffeError("Give either a deploy prototxt or --layers.")
+    choices = {_bench_net: args.deploy, _bench_layers: args.layers, _bench_commands: args.commands}
+    chosen = [bench for bench, given in choices.items() if given]
+    if len(chosen) != 1:
+        raise CaffeError("Give one of a deploy prototxt, --layers and --commands.")
     set_num_threads(args.threads)
     with tempfile.TemporaryDirectory() as folder:
-        (_bench_layers if args.layers else _bench_net)(args, Path(folder))
+        chosen[0](args, Path(folder))
     return 0
 
 
@@ -68,6 +77,7 @@ def _bench_net(args: argparse.Namespace, folder: Path) -> None:
     from caffe_py.parity.arrays import read_array
 
     from .benchmarks import models
+    from .benchmarks.peers import Model
 
     net = Net(args.deploy, weights=args.weights)
     if not net.inputs:
@@ -80,10 +90,15 @@ def _bench_net(args: argparse.Namespace, folder: Path) -> None:
     if args.batch:
         inputs[first] = np.resize(inputs[first], (args.batch, *inputs[first].shape[1:]))
     net.blobs[first].reshape(*inputs[first].shape)
-    outcome = models.race_model(
-        net, args.deploy, inputs, folder, args.peers, args.caffe_python, args.rounds
-    )
+    model = Model(net, args.deploy, inputs, models.compared_blobs(net), folder)
     console = plain_console()
+    if args.calls:
+        table = _table("Call", *_DUEL)
+        for name, standings in models.race_calls(model, args.caffe_python, args.rounds):
+            table.add_row(plain(name), *_duel(standings))
+        console.print(table)
+        return
+    outcome = models.race_model(model, args.peers, args.caffe_python, args.rounds)
     console.print(_steps_table(models.time_by_step(net)))
     console.print(f"Input {inputs[first].shape}, float32, {get_num_threads()} thread(s)")
     table = _table("Runtime", "ms", "Our speed")
@@ -110,19 +125,32 @@ def _bench_layers(args: argparse.Namespace, folder: Path) -> None:
 
     from .benchmarks.layer_cases import CASES
     from .benchmarks.layers import race_layer
-    from .benchmarks.models import OURS
 
     cases = [case for case in CASES if re.search(args.layers, f"{case.type} {case.variant}")]
     if not cases:
         raise CaffeError(f'No benchmark matches "{args.layers.pattern}".')
     console = plain_console()
-    table = _table("Layer", "Case", "Pass", "ms", "Peer", "Its ms", "Our speed")
+    table = _table("Layer", "Case", "Pass", *_DUEL)
     for case in track(cases, "Timing", console=console, transient=True, auto_refresh=False):
         for direction, standings in race_layer(case, folder, args.caffe_python, args.rounds):
-            peer = standings.fastest_but(OURS)
-            theirs = [peer, *_cells(standings, peer)] if peer else []
-            table.add_row(case.type, case.variant, direction, _cells(standings, OURS)[0], *theirs)
+            table.add_row(case.type, case.variant, direction, *_duel(standings))
     console.print(table)
+
+
+def _bench_commands(args: argparse.Namespace, folder: Path) -> None:
+    from .benchmarks.commands import time_commands
+
+    table = _table("Command", "ms")
+    for command, seconds in time_commands(folder, args.rounds):
+        table.add_row(command, f"{1e3 * seconds:.0f}")
+    plain_console().print(table)
+
+
+def _duel(standings: "Standings") -> list[str]:
+    """Our time, and the peer's name, time and ratio if there is one."""
+    ours, *others = standings.rounds
+    theirs = [cell for peer in others for cell in (peer, *_cells(standings, peer))]
+    return [_cells(standings, ours)[0], *theirs]
 
 
 def _cells(standings: "Standings", name: str) -> tuple[str, str]:

@@ -146,10 +146,9 @@ def panel_width(columns: int) -> int:
     return min(_RELATIVE_COST, key=cost) * LANES
 
 
-def pack_panels(filters: Array, scale: Array, groups: int) -> Array:
+def pack_panels(filters: Array, scale: Array, groups: int, width: int) -> Array:
     """Scaled filters (outputs, channels, taps) as [group][panel][tap][channel][width]."""
     outputs, channels, taps = filters.shape
-    width = panel_width(outputs // groups)
     shape = (groups, ceil_div(outputs // groups, width), taps, channels, width)
     packed = aligned_zeros(math.prod(shape)).reshape(shape)
     arguments = (np.ascontiguousarray(filters, np.float32), scale, packed)
@@ -164,10 +163,12 @@ def _pack(start: int, stop: int, filters: Array, scale: Array, packed: Array) ->
     for panel in range(start, stop):
         group, column = divmod(panel, per_group)
         first = group * outputs + column * width
-        for channel in range(channels):
-            for tap in range(taps):
-                for lane in range(min(width, outputs - column * width)):
-                    weight = filters[first + lane, channel, tap] * scale[first + lane]
-                    # Subnormal weights, which dead channels decay to, are very slow on some CPUs.
-                    tiny = abs(weight) < _SMALLEST_NORMAL
-                    packed[group, column, tap, channel, lane] = 0 if tiny else weight
+        lanes = min(width, outputs - column * width)
+        for block in range(0, lanes, 16):  # a cache line, read from as many filters
+            for channel in range(channels):
+                for tap in range(taps):
+                    for lane in range(block, min(block + 16, lanes)):
+                        weight = filters[first + lane, channel, tap] * scale[first + lane]
+                        # Dead channels decay to subnormal weights, very slow on some CPUs.
+                        tiny = abs(weight) < _SMALLEST_NORMAL
+                        packed[group, column, tap, channel, lane] = 0 if tiny else weight

@@ -1,7 +1,5 @@
 """Chooses a convolution's algorithm by its shapes."""
 
-import math
-
 from ..device import Shape
 from ..window import Window
 from . import contraction, windows, winograd
@@ -157,24 +155,3 @@ def _direct(
         pixels = x.at.buffer.size // x.strides[3]
         builder.tasks_for(contraction.cycles(n * h * w, filters.channels, filters.outputs))
         builder.add(ceil_div(n * h * w, pixels), x.producer, contraction.in_bands(product, pixels))
-
-
-def multiply(builder: Builder, x: View, filters: Filters, axis: int) -> View:
-    """An inner product over the axes from `axis` on."""
-    count, step = math.prod(x.shape[:axis]), round_up(filters.outputs, filters.width)
-    y = View(Pointer(Buffer(count * step)), (count, filters.outputs), (step, 1))
-    product = Contraction(
-        x=x.at,
-        rows=offsets(x.shape[:axis], x.strides[:axis]),
-        taps=offsets(x.shape[axis:], x.strides[axis:]),
-        x_group_step=0,
-        row_count=count,
-        weights=filters.panels(),
-        bias=filters.packed(Form("bias")),
-        y=y.at,
-        y_row_step=step,
-        y_group_step=0,
-        epilogue=filters.epilogue,
-    )
-    contraction.contract(builder, product)
-    return reshape(builder, y, (*x.shape[:axis], filters.outputs))

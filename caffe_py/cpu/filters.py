@@ -1,5 +1,6 @@
 """A convolution's weights, in the packed forms that its kernels read."""
 
+import functools
 import math
 from typing import Literal, NamedTuple
 
@@ -14,9 +15,11 @@ from .program import ceil_div
 from .target import LANES
 from .tasks import Pointer, constant
 
+WIDE_PANEL = 512
+
 
 class Form(NamedTuple):
-    name: Literal["bias", "panels", "taps", "winograd"]
+    name: Literal["bias", "panels", "wide", "taps", "winograd"]
     group: int = 0
     tile_size: int = 0
 
@@ -47,13 +50,20 @@ class Filters:
         self.epilogue = epilogue_for(activation, *self._padding)
         self._packed: dict[Form, Pointer] = {}
 
+    @functools.cached_property
+    def are_finite(self) -> bool:
+        with np.errstate(all="ignore"):
+            return bool(np.isfinite(self.weights.sum() * self._scale.sum()))
+
     def pack(self, form: Form) -> Array:
         filters = self.weights.reshape(self.outputs, self.channels, -1)
         match form.name:
             case "bias":
                 return padded_table(self._bias, *self._padding)
             case "panels":
-                return contraction.pack_panels(filters, self._scale, self.groups)
+                return contraction.pack_panels(filters, self._scale, self.groups, self.width)
+            case "wide":
+                return contraction.pack_panels(filters, self._scale, 1, WIDE_PANEL)
             case "taps":
                 taps = filters.shape[2]
                 return padded_table(filters[:, 0].T * self._scale, taps * self.outputs, taps, LANES)

@@ -12,9 +12,10 @@ from ..plan.fusion import Plan, combined
 from ..plan.graph import Step, Value
 from ..window import Window
 from . import pointwise, windows
-from .convolution import convolve, convolve_on_demand, multiply
+from .convolution import convolve, convolve_on_demand
 from .copies import copy, reshape
 from .deconvolution import deconvolve, per_phase, phase_weights
+from .dense import multiply
 from .filters import Filters
 from .program import Builder, Program, aligned_copy, ceil_div
 from .tasks import Buffer

@@ -343,9 +343,10 @@ def _planes(tiling: Tiling, room: int, channels: int, per_task: int, is_private:
 def transform_weights(filters: Array, scale: Array, size: int) -> Array:
     """Filters (outputs, channels, kh, kw) as [plane][panel][block][channel][width]."""
     outputs, channels, kh, kw = filters.shape
-    panels = contraction.pack_panels(filters.reshape(outputs, channels, -1), scale, 1)[0]
+    width = contraction.panel_width(outputs)
+    panels = contraction.pack_panels(filters.reshape(outputs, channels, -1), scale, 1, width)[0]
     matrix = _weight_transform(kh, kw, size)
-    shape = (PLANES, len(panels), matrix.shape[1], channels, panels.shape[-1])
+    shape = (PLANES, len(panels), matrix.shape[1], channels, width)
     transformed = aligned_zeros(math.prod(shape)).reshape(shape)
     source, target = panels.reshape(*panels.shape[:2], -1), transformed.reshape(*shape[:3], -1)
     parallel_for(_mix_taps, len(panels), matrix, source, target, work=4 * transformed.size)

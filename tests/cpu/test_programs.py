@@ -159,6 +159,22 @@ def test_random_net(seed):
     check_random_net(seed)
 
 
+@pytest.mark.parametrize("spoiled", [False, True])
+def test_a_large_inner_product_of_one_sample_with_zeros(make_net, rng, spoiled):
+    net = make_net("""
+        input: "x" input_shape { dim: [1, 20, 10, 10] }
+        layer { name: "r" type: "ReLU" bottom: "x" top: "r" }
+        layer { name: "y" type: "InnerProduct" bottom: "r" top: "y" inner_product_param {
+            num_output: 1100 weight_filler { type: "xavier" } bias_filler { type: "uniform" } } }
+        layer { name: "p" type: "PReLU" bottom: "y" top: "y" }""")
+    x = rng.standard_normal((1, 20, 10, 10), np.float32)
+    weights, bias = (blob.data for blob in net.params["y"])
+    if spoiled:
+        weights[700, x.argmin()] = np.nan
+    y = weights.astype(float) @ np.maximum(x, 0).ravel() + bias
+    np.testing.assert_allclose(net.forward(x=x)["y"][0], np.maximum(y, y / 4), rtol=0, atol=1e-5)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("lanes", "registers"), [(4, 32), (8, 16), (16, 32)])
 def test_other_vector_widths(lanes, registers, tmp_path):

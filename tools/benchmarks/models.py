@@ -2,22 +2,24 @@
 
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
+import caffe_py
 from caffe_py import Net
 from caffe_py.device import Array
 from caffe_py.net import Node
 
 from . import peers
 from .peers import Entry, Model
+from .pycaffe_server import CALLS, Runner
 from .race import Standings, race, timed
 
 OURS = "caffe-py"
 AGREEMENT = 1e-3
+_TURN_SECONDS = 0.25
 _TAIL = ("Flatten", "Reshape", "Softmax", "Sigmoid")
 
 Peer = Callable[[Model], Entry]
@@ -79,16 +81,8 @@ def enter(model: Model, ours: Entry, candidates: dict[str, Peer]) -> tuple[list[
     return entries, absent
 
 
-def race_model(
-    net: Net,
-    prototxt: Path,
-    inputs: dict[str, Array],
-    folder: Path,
-    names: list[str],
-    interpreter: str | None,
-    rounds: int,
-) -> Outcome:
-    model = Model(net, prototxt, inputs, compared_blobs(net), folder)
+def race_model(model: Model, names: list[str], interpreter: str | None, rounds: int) -> Outcome:
+    net, inputs = model.net, model.inputs
     net.forward(None, None, None, **inputs)
     outputs = [net.blobs[name].host_array().copy() for name in model.compared]
     ours = Entry(OURS, timed(lambda: net.forward(None, None, None, **inputs)), outputs)
@@ -96,7 +90,21 @@ def race_model(
     if interpreter:
         candidates["caffe"] = functools.partial(peers.real_caffe, interpreter)
     entries, absent = enter(model, ours, candidates)
-    return Outcome(race({entry.name: entry.trial for entry in entries}, rounds, 0.25), absent)
+    return Outcome(
+        race({entry.name: entry.trial for entry in entries}, rounds, _TURN_SECONDS), absent
+    )
+
+
+def race_calls(
+    model: Model, interpreter: str | None, rounds: int
+) -> Iterator[tuple[str, Standings]]:
+    """The standings for each of the usual pycaffe calls."""
+    caffe = peers.RealCaffe(interpreter, model) if interpreter else None
+    for name in CALLS:
+        trials = {OURS: functools.partial(Runner(caffe_py, *model.files).call, name)}
+        if caffe:
+            trials["Caffe"] = functools.partial(caffe.call, "call", name)
+        yield name, race(trials, rounds, _TURN_SECONDS)
 
 
 PEERS: dict[str, Peer] = {

@@ -6,6 +6,7 @@ The same class times caffe-py, so that both are driven through the same calls.
 import json
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,17 @@ class Runner:
             blob.data[...] = stored[name]
         self.last = len(net.layers) - 1
         self.has_run = False
+        self.caffe, self.files = caffe, (model, weights, phase)
 
     def whole(self) -> float:
         start = time.perf_counter()
         self.net.forward(**self.inputs)
+        return time.perf_counter() - start
+
+    def call(self, name: str) -> float:
+        """One of `CALLS`."""
+        start = time.perf_counter()
+        CALLS[name](self)
         return time.perf_counter() - start
 
     def forward(self) -> float:
@@ -55,6 +63,48 @@ class Runner:
 
     def save(self, path: str, *names: str) -> None:
         np.savez(path, *[self.net.blobs[name].data for name in names])
+
+
+def _fill_and_forward(runner: Runner) -> None:
+    for name, values in runner.inputs.items():
+        runner.net.blobs[name].data[...] = values
+    runner.net.forward()
+
+
+def _read_all(runner: Runner) -> None:
+    runner.whole()
+    for blob in runner.net.blobs.values():
+        blob.data.ravel()
+
+
+def _edit_a_weight(runner: Runner) -> None:
+    next(iter(runner.net.params.values()))[0].data[...] *= -1
+    runner.whole()
+
+
+def _preprocess(runner: Runner) -> None:
+    name, values = next(iter(runner.inputs.items()))
+    transformer = runner.caffe.io.Transformer({name: values.shape})
+    transformer.set_transpose(name, (2, 0, 1))
+    transformer.set_raw_scale(name, 255)
+    transformer.preprocess(
+        name, np.linspace(0, 1, 480 * 640 * values.shape[1]).reshape(480, 640, -1)
+    )
+
+
+CALLS: "dict[str, Callable[[Runner], object]]" = {
+    "Net(prototxt, weights)": lambda r: r.caffe.Net(r.files[0], r.files[2], weights=r.files[1]),
+    "forward(data=x)": Runner.whole,
+    "data[...] = x, forward()": _fill_and_forward,
+    "forward_all": lambda r: r.net.forward_all(**r.inputs),
+    "forward, layer by layer": lambda r: r.net._forward(0, r.last),
+    "forward, read every blob": _read_all,
+    "edit a weight, forward": _edit_a_weight,
+    "reshape()": lambda r: r.net.reshape(),
+    "copy_from": lambda r: r.net.copy_from(r.files[1]),
+    "save": lambda r: r.net.save(r.files[1] + ".saved"),
+    "Transformer.preprocess": _preprocess,
+}
 
 
 def serve(caffe: Any) -> None:

@@ -34,11 +34,6 @@ class Standings:
         pairs = zip(self.rounds[name], self.rounds[other], strict=True)
         return statistics.median(theirs / ours for ours, theirs in pairs)
 
-    def fastest_but(self, name: str) -> str | None:
-        return min(
-            (other for other in self.rounds if other != name), key=self.seconds, default=None
-        )
-
 
 def race(trials: Mapping[str, Trial], rounds: int, turn_seconds: float) -> Standings:
     """In each round, each contestant warms up with one trial and then has a turn of several."""
