@@ -77,7 +77,7 @@ def _work(
         if done:
             _fetch_add(finished, done)
         spins = 0
-        # A helper leaves early, to be done with the GIL by the time that the caller wants it.
+        # A worker leaves early, to be done with the GIL by the time that the caller wants it.
         while _peek(finished) < tasks and (me == 0 or step + 1 < len(steps)):
             spins += 1
             _pause()

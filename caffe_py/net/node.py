@@ -88,11 +88,18 @@ class Node:
             limits.require_memory(values * self.layer.dtype.itemsize)
 
     def backward(self) -> None:
-        if self.needs_backward:
-            with self.declaration:
-                if self._forward_shapes != [blob.shape for blob in self.bottom] and self.bottom:
-                    raise ModelError("Run forward first, with the bottoms' present shapes.")
-                if not self._has_gradients:
-                    self.require_memory()
-                    self._has_gradients = True
+        if not self.needs_backward:
+            return
+        with self.declaration:
+            if self._forward_shapes not in (None, [blob.shape for blob in self.bottom]):
+                raise ModelError("Run forward first, with the bottoms' present shapes.")
+            if not self._has_gradients:
+                self.require_memory()
+                self._has_gradients = True
+            try:
                 self.layer.backward(self.top, self.propagate_down, self.bottom)
+            except (AttributeError, ValueError) as error:
+                # Scripts may skip forward, which works unless the layer keeps state from it.
+                if self._forward_shapes is None:
+                    raise ModelError("Run forward first.") from error
+                raise

@@ -1,5 +1,7 @@
 import pytest
 
+from caffe_py.errors import CaffeError
+
 from .golden import CASES, VALUE_TOLERANCE, assert_matches, check_case, load_case
 
 each_case = pytest.mark.parametrize("prototxt", CASES, ids=lambda path: path.stem)
@@ -23,3 +25,15 @@ def test_whole_forward_pass(prototxt):
         if writers[name].type != "Input":
             key = f"{writers[name].name}/{name}"
             assert_matches(values, recording["top"][key], VALUE_TOLERANCE, key)
+
+
+@each_case
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # LRN divides by zero, as in Caffe
+def test_backward_without_forward_works_or_asks_for_one(prototxt):
+    net, *_ = load_case(prototxt)
+    try:
+        gradients = net.backward()
+    except CaffeError as error:
+        assert "Run forward" in str(error)
+    else:
+        assert list(gradients) == net.inputs

@@ -146,6 +146,11 @@ def test_shared_weights_go_through_hdf5_once(make_net, tmp_path):
     assert [blob.data.max() for name in "ab" for blob in net.params[name]] == [2, 0, 2, 3]
 
 
-def test_backward_needs_a_forward_first(make_net):
+def test_backward_needs_a_forward_only_after_a_resize(make_net):
+    net = make_net("force_backward: true\n" + INPUT + dense("y", filler="value: 1"))
+    assert (net.backward(y=np.ones((2, 200)))["x"] == 200).all()
+    net.forward()
+    net.blobs["x"].reshape(3, 300)
+    net.reshape()
     with pytest.raises(ModelError, match="Run forward first"):
-        make_net("force_backward: true\n" + INPUT + dense("y")).backward()
+        net.backward()
