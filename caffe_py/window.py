@@ -2,7 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from .device import Shape
+
+LOWEST = float(np.finfo(np.float32).min)
+"""What a max pool gives for a window without a number in it."""
 
 
 class Window(NamedTuple):

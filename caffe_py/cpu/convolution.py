@@ -153,5 +153,5 @@ def _direct(
         contraction.contract(builder, product)
     else:
         pixels = x.at.buffer.size // x.strides[3]
-        builder.tasks_for(contraction.cycles(n * h * w, filters.channels, filters.outputs))
+        builder.count_work(contraction.cycles(n * h * w, filters.channels, filters.outputs))
         builder.add(ceil_div(n * h * w, pixels), x.producer, contraction.in_bands(product, pixels))

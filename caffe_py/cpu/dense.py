@@ -68,7 +68,7 @@ def multiply(builder: Builder, x: View, filters: Filters, axis: int) -> View:
     if skips_zeros:
         weights = filters.packed(Form("wide"))
         job = _Job(x.at, taps, filters.channels, weights, bias, filters.epilogue, y.at, outputs)
-        builder.tasks_for(filters.weights.size)
+        builder.count_work(filters.weights.size)
         builder.add(ceil_div(outputs, WIDE_PANEL), _skip_zeros(job))
     else:
         product = Contraction(

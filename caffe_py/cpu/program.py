@@ -88,9 +88,13 @@ class Builder:
         self.externals.append(Buffer(is_external=True))
         return self.externals[-1]
 
+    def count_work(self, cycles: float) -> None:
+        """The total decides how many threads the program is worth."""
+        self.cycles += int(cycles)
+
     def tasks_for(self, cycles: float) -> int:
         """Into how many tasks to cut work that takes one core about `cycles`."""
-        self.cycles += int(cycles)
+        self.count_work(cycles)
         rounds = min(int(cycles) // (_CYCLES_PER_TASK * self.threads), _TASKS_PER_THREAD)
         return rounds * self.threads or max(
             min(int(4 * cycles) // _CYCLES_PER_TASK, self.threads), 1

@@ -18,8 +18,6 @@ Vector = Any
 """Exists in compiled code only."""
 Primitive = Callable[..., Any]
 
-LOWEST = -3.4028234663852886e38
-"""Where Caffe's maximum starts from."""
 FLOATS = types.CPointer(types.float32)
 F32, I32, I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from ..device import Shape
-from ..window import Window
+from ..window import LOWEST, Window
 from . import depthwise
 from .copies import with_channels_last
 from .depthwise import Taps
 from .epilogue import Epilogue, finish
 from .program import Builder, ceil_div
-from .simd import LOWEST, Vector, at_least, fma, load, store
+from .simd import Vector, at_least, fma, load, store
 from .target import LANES
 from .tasks import Call, Kernel, Pointer, inline
 from .views import View, channels_last

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..device import Array, Shape
-from ..window import Window
+from ..window import LOWEST, Window
 from . import contraction
 from .contraction import TILE_ROWS, Contraction, Panels
 from .epilogue import Epilogue, finish
 from .jit import jit_sums
 from .program import Builder, aligned_zeros, ceil_div, round_up, shared_zeros
-from .simd import LOWEST, Vector, at_least, fma, load, local_vectors, store, zeros
+from .simd import Vector, at_least, fma, load, local_vectors, store, zeros
 from .target import LANES
 from .tasks import Buffer, Kernel, Pointer, inline
 from .threads import parallel_for

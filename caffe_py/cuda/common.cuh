@@ -18,6 +18,17 @@ template <typename T> __device__ T larger(T a, T b) { return a < b ? b : a; }
 // From first up to, but without, stop.
 struct Span { Index first, stop; };
 
+// The first cell of a window with the largest value above `floor`; cell -1 if none is.
+struct Peak { Real value; int cell; };
+
+__device__ Peak peak_of(const Real* plane, Index width, Span rows, Span columns, Real floor) {
+  Peak best{floor, -1};
+  for (Index h = rows.first; h < rows.stop; ++h)
+    for (Index cell = h * width + columns.first; cell < h * width + columns.stop; ++cell)
+      if (plane[cell] > best.value) best = Peak{plane[cell], (int)cell};
+  return best;
+}
+
 // The place of value i in an array of shape (n, channels, height, width).
 struct Place {
   Index n, c, y, x;

@@ -21,16 +21,9 @@ KERNEL max_pool(Index count, GEOMETRY, const Real* x, Real lowest, Real* y, int*
     Span rows = cells_of(at.y, kernel_h, stride_h, pad_h, height);
     Span columns = cells_of(at.x, kernel_w, stride_w, pad_w, width);
     const Real* plane = x + at.n * height * width;
-    Real best = lowest;
-    Index winner = -1;
-    for (Index h = rows.first; h < rows.stop; ++h)
-      for (Index cell = h * width + columns.first; cell < h * width + columns.stop; ++cell)
-        if (plane[cell] > best) {
-          best = plane[cell];
-          winner = cell;
-        }
-    y[i] = best;
-    cells[i] = (int)winner;
+    Peak best = peak_of(plane, width, rows, columns, lowest);
+    y[i] = best.value;
+    cells[i] = best.cell;
   }
 }
 

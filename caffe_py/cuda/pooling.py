@@ -3,8 +3,7 @@
 import math
 
 from ..device import Array, Shape
-from ..kernels.pooling import LOWEST
-from ..window import Window
+from ..window import LOWEST, Window
 from .launch import launch
 
 

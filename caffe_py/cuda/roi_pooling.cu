@@ -14,16 +14,10 @@ KERNEL max_of_bins(Index count, SIZES, const Real* features, const int* images, 
     const Real* plane = features + (images[at.n] * channels + at.c) * height * width;
     Span rows = span_at(row_spans, at.n * down + at.y);
     Span columns = span_at(column_spans, at.n * across + at.x);
-    Real best = rows.first < rows.stop && columns.first < columns.stop ? lowest : Real(0);
-    Index winner = -1;
-    for (Index h = rows.first; h < rows.stop; ++h)
-      for (Index cell = h * width + columns.first; cell < h * width + columns.stop; ++cell)
-        if (plane[cell] > best) {
-          best = plane[cell];
-          winner = cell;
-        }
-    pooled[i] = best;
-    winners[i] = (int)winner;
+    bool is_empty = rows.first >= rows.stop || columns.first >= columns.stop;
+    Peak best = peak_of(plane, width, rows, columns, is_empty ? Real(0) : lowest);
+    pooled[i] = best.value;
+    winners[i] = best.cell;
   }
 }
 

@@ -10,11 +10,8 @@ import numpy as np
 from ..cpu.jit import jit, jit_inline
 from ..cpu.threads import parallel_for
 from ..device import Array, Shape
-from ..window import Window
+from ..window import LOWEST, Window
 from . import kernel
-
-LOWEST = float(np.finfo(np.float32).min)
-"""What a max pool gives for a window without a number in it."""
 
 
 def _planes(array: Array) -> Array:

@@ -20,7 +20,6 @@ OPSET, _IR_VERSION = 17, 8
 FLOAT, INT64 = 1, 7
 """ONNX's numbers for these element types."""
 END = np.iinfo(np.int64).max
-LOWEST = float(np.finfo(np.float32).min)
 _MOST_BYTES = 2_000_000_000
 """Of constants, which leaves room for the nodes in a protobuf message's 2 GiB."""
 NO_WRITER = (

@@ -13,8 +13,9 @@ from ...device import Array
 from ...errors import UnsupportedError
 from ...plan import ops
 from ...proto.caffe_pb2 import DetectionOutputParameter
+from ...window import LOWEST
 from .boxes import decoded, for_suppression
-from .builder import FLOAT, INT64, LOWEST, Bottoms, Builder, Tops, fixed, write
+from .builder import FLOAT, INT64, Bottoms, Builder, Tops, fixed, write
 
 _REFINEDET_BOTTOMS = 5
 

@@ -7,8 +7,9 @@ import numpy as np
 from ...device import Array
 from ...plan import ops
 from ...proto.caffe_pb2 import PriorBoxParameter
+from ...window import LOWEST
 from .boxes import decoded, for_suppression, halves
-from .builder import FLOAT, INT64, LOWEST, Bottoms, Builder, Tensor, Tops, fixed, write
+from .builder import FLOAT, INT64, Bottoms, Builder, Tensor, Tops, fixed, write
 
 
 def _roi_rows(onnx: Builder, rois: Tensor) -> Tensor:

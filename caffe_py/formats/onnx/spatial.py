@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ...plan import ops
-from ...window import Window
-from .builder import FLOAT, INT64, LOWEST, Bottoms, Builder, Tops, fixed, write
+from ...window import LOWEST, Window
+from .builder import FLOAT, INT64, Bottoms, Builder, Tops, fixed, write
 from .sizes import Dims
 
 
