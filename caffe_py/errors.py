@@ -3,6 +3,11 @@
 import difflib
 from collections.abc import Iterable
 
+UNUSABLE_INPUT = 2
+"""The exit status after a CaffeError."""
+CRASHED = 70
+"""The exit status after an unexpected exception: EX_SOFTWARE of sysexits.h."""
+
 
 class CaffeError(RuntimeError):
     """The root of the family. Commands print the message and exit with status 2."""

@@ -1,14 +1,16 @@
-"""Finds the subcommand, and turns our exceptions into a message and an exit status."""
+"""Finds the subcommand, and turns exceptions into a message and an exit status."""
 
 import argparse
 import importlib
+import io
 import os
 import sys
+import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 
-from caffe_py.errors import CaffeError, out_of_memory
+from caffe_py.errors import CRASHED, UNUSABLE_INPUT, CaffeError, out_of_memory, printable
 
-UNUSABLE_INPUT = 2
 INTERRUPTED = 130
 PIPE_CLOSED = 141
 
@@ -37,7 +39,32 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Statuses 0, 1 and 3 are verdicts, so only a command that finishes can give one."""
     arguments = list(sys.argv[1:] if argv is None else argv)
+    _set_up_streams()
+    args = None
+    try:
+        args = _parse(arguments)
+        status: int = args.run(args)
+        print(end="", flush=True)  # while a failure to write can still be reported
+    except SystemExit as error:
+        if args is None and error.code in (0, UNUSABLE_INPUT):  # argparse's
+            raise
+        return _report(error, arguments)
+    except BaseException as error:
+        return _report(error, arguments)
+    return status
+
+
+def _set_up_streams() -> None:
+    """Pipes and files get the same bytes on every system, as our output files do."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace", newline="\n")
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="caffe-py", description="Caffe in Python.")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
@@ -46,16 +73,23 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = importlib.import_module(f".{name}", __package__)
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
-    args = parser.parse_args(arguments)
-    try:
-        status: int = args.run(args)
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+    return parser.parse_args(arguments)
+
+
+def _report(error: BaseException, arguments: list[str]) -> int:
+    """Say what ended the command, and give its exit status."""
+    if isinstance(error, KeyboardInterrupt):
+        return INTERRUPTED
+    # The reader, such as `head`, has seen enough. Rich answers that with an exit of its own.
+    if isinstance(error.__context__ if isinstance(error, SystemExit) else error, BrokenPipeError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
-    except (CaffeError, MemoryError, OSError) as error:
-        cause = out_of_memory(error) if isinstance(error, MemoryError) else error
-        print(f"caffe-py {args.command}: {cause}", file=sys.stderr)
-        return UNUSABLE_INPUT
-    except KeyboardInterrupt:
-        return INTERRUPTED
+    if isinstance(error, CaffeError | MemoryError | OSError):
+        status, trace = UNUSABLE_INPUT, ""
+        cause = str(out_of_memory(error) if isinstance(error, MemoryError) else error)
+    else:
+        status, trace = CRASHED, printable("".join(traceback.format_exception(error)), keep="\n")
+        cause = "Stopped by the unexpected error above, so there is no result."
+    with suppress(OSError):
+        print(f"{trace}{' '.join(['caffe-py', *arguments[:1]])}: {cause}", file=sys.stderr)
     return status

@@ -10,13 +10,12 @@ from rich.console import Console
 from rich.progress import Progress
 
 from caffe_py import files, images
-from caffe_py.errors import DataError, FormatError
+from caffe_py.errors import UNUSABLE_INPUT, DataError, FormatError
 from caffe_py.formats.labelmap import read_label_map
 
 from ._preprocessing import add_preprocessing_arguments, preprocessing_from
 from ._running import add_gpu_argument, chosen_device
 from ._text import plain, plain_console
-from .cli import UNUSABLE_INPUT
 
 if TYPE_CHECKING:
     from caffe_py.detection import ObjectFinder

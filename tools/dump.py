@@ -22,7 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("deploy", metavar="DEPLOY", help="the net's prototxt")
     add("weights", nargs="?", metavar="WEIGHTS", help="its caffemodel")
-    add("--output", "-o", required=True, metavar="PATH", help="an .npz file, or a new folder")
+    add(
+        "--output",
+        "-o",
+        required=True,
+        metavar="PATH",
+        help="an .npz file, or a new or empty folder",
+    )
     add(
         "--format",
         choices=("recording", "npz", "npy", "ascend", "nnie"),

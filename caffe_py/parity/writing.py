@@ -103,9 +103,12 @@ def _write_archive(path: StrPath, arrays: Iterable[tuple[str, Array]]) -> None:
 
 def _write_folder(path: Path, arrays: Named, save: Callable[[Path, Array], None]) -> None:
     try:
-        if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        is_empty_folder = path.is_dir() and not any(path.iterdir())
+        if path.exists() and not is_empty_folder:
             raise FormatError(f"{path} exists and is not an empty folder. Give a new one.")
-        with TemporaryDirectory(prefix=".partial-", dir=path.resolve().parent) as scratch:
+        # A folder that exists is filled: Windows, a mount or a shell in it forbids replacing it.
+        home = path if is_empty_folder else path.resolve().parent
+        with TemporaryDirectory(prefix=".partial-", dir=home) as scratch:
             partial = Path(scratch, "dump")
             partial.mkdir()
             for name, array in arrays:
@@ -115,7 +118,11 @@ def _write_folder(path: Path, arrays: Named, save: Callable[[Path, Array], None]
                         "Rename one, or write a recording, which keeps names as they are."
                     )
                 save(partial / name, array)
-            partial.replace(path.resolve())
+            if is_empty_folder:
+                for file in list(partial.iterdir()):
+                    file.rename(path / file.name)
+            else:
+                partial.rename(path.resolve())
     except OSError as error:
         raise FormatError(f"Cannot write {path}: {error.strerror}.") from error
 

@@ -10,7 +10,7 @@ import numpy as np
 from .. import device
 from ..blob import Blob
 from ..cpu.threads import get_num_threads, set_num_threads
-from ..errors import CaffeError, DeviceError
+from ..errors import CRASHED, UNUSABLE_INPUT, CaffeError, DeviceError
 from ..extras import require
 from . import ranks
 from .log import logger
@@ -128,7 +128,7 @@ def launched_team() -> Iterator[Team]:
         # The other ranks would wait for this one for ever.
         is_ours = isinstance(error, CaffeError)
         logger.critical("Rank %d: %s", team.rank, error, exc_info=not is_ours)
-        team.abort(2 if is_ours else 1)
+        team.abort(UNUSABLE_INPUT if is_ours else CRASHED)
         raise
     finally:
         ranks.set_current(0, 1)
