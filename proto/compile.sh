@@ -1,8 +1,8 @@
 #!/bin/sh
 # Compile caffe.proto into caffe_py/proto. With --check, only verify that the result there is current.
 #
-# The compiler is old on purpose, and so has an environment of its own: generated code runs on the
-# protobuf of its compiler and on newer ones, and caffe-py supports 4.25 onwards.
+# The compiler is old on purpose, and so has an environment of its own: what it writes suits the
+# protobuf of its compiler and newer ones, and caffe-py supports 4.25 onwards.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -19,11 +19,12 @@ if [ ! -x "$tools/bin/protoc-gen-mypy" ]; then
     "$tools/bin/pip" install --quiet grpcio-tools==1.62.3 mypy-protobuf==3.5.0
 fi
 
+mkdir -p "$work/caffe_py/proto"
 "$tools/bin/python" -W ignore -m grpc_tools.protoc --proto_path=caffe_py/proto=proto \
-    --plugin="$tools/bin/protoc-gen-mypy" --python_out="$work" --mypy_out="quiet:$work" \
-    caffe_py/proto/caffe.proto
+    --plugin="$tools/bin/protoc-gen-mypy" --mypy_out="quiet:$work" \
+    --descriptor_set_out="$work/caffe_py/proto/caffe.binpb" caffe_py/proto/caffe.proto
 
-for file in caffe_py/proto/caffe_pb2.py caffe_py/proto/caffe_pb2.pyi; do
+for file in caffe_py/proto/caffe.binpb caffe_py/proto/caffe_pb2.pyi; do
     if [ "${1:-}" != --check ]; then
         cp "$work/$file" "$file"
     elif ! cmp -s "$work/$file" "$file"; then
