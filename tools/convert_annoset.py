@@ -7,6 +7,7 @@ from caffe_py.formats.labelmap import read_label_map
 from caffe_py.proto.caffe_pb2 import AnnotatedDatum
 from caffe_py.training.annotations import AnnotationReader, Annotations
 from caffe_py.training.image_lists import Listed, read_annotated, read_labelled, under
+from caffe_py.training.records import blaming
 
 from ._caffe_flags import add_flag
 from ._conversion import add_conversion_arguments, add_switch, convert, make_datum
@@ -50,13 +51,27 @@ def run(args: argparse.Namespace) -> int:
     items = read_label_map(args.label_map_file).item if args.label_map_file else ()
     reader = AnnotationReader(args.label_type, {item.name: item.label for item in items})
 
+    def annotations_of(item: Listed) -> Annotations:
+        if item.annotations == _NO_FILE:
+            return Annotations([])
+        return reader.read(under(args.root, item.annotations), item.image)
+
+    def has_boxes(item: Listed) -> bool:
+        with blaming(f"{args.listing}:{item.line}"):
+            return bool(annotations_of(item).boxes)
+
     def make_record(item: Listed) -> AnnotatedDatum:
-        annotations = Annotations([])
-        if item.annotations != _NO_FILE:
-            annotations = reader.read(under(args.root, item.annotations), item.image)
+        annotations = annotations_of(item)
         datum, size = make_datum(args, item.image, annotations.size)
         datum.label = -1
         groups = annotations.groups(size)
         return AnnotatedDatum(datum=datum, type=AnnotatedDatum.BBOX, annotation_group=groups)
 
-    return convert(args, read_annotated(args.listing), make_record)
+    listed = read_annotated(args.listing)
+    annotated = [item for item in listed if item.annotations != _NO_FILE]
+    if annotated and not any(map(has_boxes, annotated)):
+        raise FormatError(
+            f"No annotation file of {args.listing} has a box for its image. If the images are "
+            f"meant to have none, write {_NO_FILE} in place of each annotation file."
+        )
+    return convert(args, listed, make_record)

@@ -34,8 +34,8 @@ def caffes(name):
 
 
 def edit(path, old, new):
-    assert old in Path(path).read_text()
-    Path(path).write_text(Path(path).read_text().replace(old, new))
+    assert old in Path(path).read_text("utf-8")
+    Path(path).write_text(Path(path).read_text("utf-8").replace(old, new), "utf-8")
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -89,7 +89,49 @@ def test_annotations_as_tools_really_save_them():
     assert list(open_database("db")) == caffes("xml")
 
 
-def test_a_whole_coco_file_gives_what_its_parts_give():
+@pytest.mark.parametrize(
+    "edits",
+    [
+        {"<difficult>1": "<difficult>True", "<difficult>0": "<difficult> false "},
+        {"<difficult>1": "<difficult>1.0", "<difficult>0</difficult>": "<difficult/>"},
+        {"difficult>": "Difficult>", "object>": "Object>"},
+        {"<object>": "<objects><object>", "</object>": "</object></objects>"},
+        {"<annotation>": '<annotation xmlns="urn:voc">'},
+        {"<annotation>": '<?xml version="1.0" encoding="utf-16"?><annotation>'},
+    ],
+)
+def test_other_spellings_of_voc(edits):
+    for old, new in edits.items():
+        edit("set/0.xml", old, new)
+    run(f"{COMMANDS['xml']} db")
+    assert list(open_database("db")) == caffes("xml")
+
+
+def test_an_object_has_each_of_its_boxes_but_not_those_of_its_parts():
+    box = "<bndbox><xmin>1</xmin><ymin>2</ymin><xmax>3</xmax><ymax>4</ymax></bndbox>"
+    Path("set/1.xml").write_text(
+        f"<annotation><object><name>cat</name>{box}{box}<part>{box}</part></object></annotation>"
+    )
+    run(f"{COMMANDS['xml']} db")
+    assert len(RecordSet("db")[1].boxes) == 2
+
+
+@pytest.mark.parametrize(("encoding", "cat"), [("GB2312", "小猫"), ("ISO-8859-1", "chât")])
+def test_xml_is_read_in_the_encoding_that_it_declares(encoding, cat, capsys):
+    edit("labelmap.prototxt", '"cat"', f'"{cat}"')
+    edit("set/2.xml", "cat", cat)
+    content = Path("set/0.xml").read_text().replace("cat", cat).encode(encoding)
+    Path("set/0.xml").write_bytes(content)
+    assert main([*COMMANDS["xml"].split(), "db"]) == 2
+    assert "not in the file's encoding" in capsys.readouterr().err
+    Path("set/0.xml").write_bytes(f"<?xml version='1.0' encoding='{encoding}'?>".encode() + content)
+    run(f"{COMMANDS['xml']} db")
+    assert list(open_database("db")) == caffes("xml")
+
+
+@pytest.fixture
+def coco():
+    """The recorded images' files as one, which the list now names."""
     parts = [json.loads(Path(f"set/{i}.json").read_text()) for i in range(3)]
     ids = {"cat": 17, "dog": 18}
     coco = {
@@ -103,8 +145,50 @@ def test_a_whole_coco_file_gives_what_its_parts_give():
     }
     Path("set/all.json").write_text(json.dumps(coco))
     Path("json.list").write_text("".join(f"{i}.png all.json\n" for i in range(3)))
+    return coco
+
+
+@pytest.mark.parametrize("spell", [int, str, float, "{:04}".format])
+def test_a_whole_coco_file_gives_what_its_parts_give(coco, spell):
+    for item in coco["annotations"]:
+        item.update({key: spell(item[key]) for key in ("image_id", "category_id", "iscrowd")})
+    Path("set/all.json").write_text(json.dumps(coco))
     run(f"{COMMANDS['json']} db")
     assert list(open_database("db")) == caffes("json")
+
+
+@pytest.mark.parametrize(
+    ("mapped", "status"), [(("16", "17"), 0), (("17", "18"), 0), (("16", "17", "18"), 2)]
+)
+def test_coco_classes_whose_names_are_numbers(coco, mapped, status):
+    edit("set/all.json", '"cat"', '"16"')
+    edit("set/all.json", '"dog"', '"17"')
+    items = (f'item {{ name: "{name}" label: {label} }}' for label, name in enumerate(mapped, 1))
+    Path("labelmap.prototxt").write_text("\n".join(items))
+    assert main([*COMMANDS["json"].split(), "db"]) == status
+    assert status or list(open_database("db")) == caffes("json")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"annotations"', '"annotation"', "has no 'annotations'"),
+        ('"id": 1,', '"id": 0,', '"0.png" and "1.png" both have the id 0'),
+        ('"id": 18,', '"id": "17",', '"cat" and "dog" both have the id 17'),
+        ('"image_id": ', '"image_id": 5', "No annotation file of json.list has a box"),
+    ],
+)
+def test_a_whole_coco_file_that_would_lose_boxes_is_refused(coco, old, new, message, capsys):
+    edit("set/all.json", old, new)
+    assert main([*COMMANDS["json"].split(), "db"]) == 2
+    assert message in capsys.readouterr().err
+    assert not Path("db").exists()
+
+
+def test_a_list_may_say_that_no_image_has_boxes():
+    Path("xml.list").write_text("0.png 0\n1.png 0\n")
+    run(f"{COMMANDS['xml']} db")
+    assert len(list(open_database("db"))) == 2
 
 
 @pytest.mark.parametrize("size", [(19, 27), (27, 19)])
@@ -125,9 +209,17 @@ def test_a_turned_photo_is_stored_the_way_it_was_annotated(size):
     [
         ("xml", "set/2.xml", ">dog<", ">Dogs<", 'Did you mean "dog"'),
         ("xml", "set/2.xml", "</annotation>", "", "set/2.xml is not an annotation file"),
-        ("xml", "set/2.xml", "<xmin>3</xmin>", "", "bndbox/xmin"),
+        ("xml", "set/2.xml", "<xmin>3</xmin>", "", "has no 'xmin'"),
         ("xml", "set/2.xml", "<xmin>3<", "<xmin>nan<", "not a place"),
         ("xml", "set/2.xml", "<xmin>3<", "<xmin>30<", "ends before it starts"),
+        ("xml", "set/2.xml", "<difficult>0<", "<difficult>hard<", "<difficult> must be 0 or 1"),
+        ("xml", "set/2.xml", "object>", "item>", "<bndbox> outside any <object>"),
+        ("xml", "set/2.xml", "bndbox>", "robndbox>", "has no 'bndbox'"),
+        ("xml", "set/2.xml", "4</xmax><ymax>5", "0.4</xmax><ymax>1.01", "fractions"),
+        ("xml", "set/2.xml", "<annotation>", '<?xml encoding="ANSI"?><annotation>', '"ANSI"'),
+        ("xml", "xml.list", "0.png 0.xml\n1.png 1.xml\n2.png 2.xml", "1.png 1.xml", "has a box"),
+        ("json", "set/2.json", "0.3, 0.1, 3.3, 5", "0.3, 0.1, 0.7, 0.5", "fractions"),
+        ("json", "set/2.json", '"iscrowd": 0', '"iscrowd": "some"', "iscrowd must be 0 or 1"),
         ("xml", "xml.list", "2.xml", "3.xml", "xml.list:3: Cannot read set/3.xml"),
         ("xml", "xml.list", "2.png", "3.png", "xml.list:3: there is no image"),
         ("xml", "xml.list", "2.png", "2.txt", "not an image"),
