@@ -116,7 +116,7 @@ def test_an_object_has_each_of_its_boxes_but_not_those_of_its_parts():
     assert len(RecordSet("db")[1].boxes) == 2
 
 
-@pytest.mark.parametrize(("encoding", "cat"), [("GB2312", "小猫"), ("ISO-8859-1", "chât")])
+@pytest.mark.parametrize(("encoding", "cat"), [("GB2312", "狸猫"), ("ISO-8859-1", "chât")])
 def test_xml_is_read_in_the_encoding_that_it_declares(encoding, cat, capsys):
     edit("labelmap.prototxt", '"cat"', f'"{cat}"')
     edit("set/2.xml", "cat", cat)
