@@ -17,6 +17,8 @@ from numpy.typing import ArrayLike
 from .. import files, limits
 from ..device import Array
 from ..errors import FormatError, LimitError
+from .rows import detection_rows
+from .text import no_number, numbers_in
 
 _DAMAGE = (
     *(OSError, EOFError, ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError),
@@ -43,6 +45,10 @@ FLOAT16 = Precision(2.0**-25, 2.0**-11)
 class Stored(NamedTuple):
     array: Array
     precision: Precision = EXACT
+
+
+class Printed(Stored):
+    """From a text file, which does not state its shape."""
 
 
 @contextmanager
@@ -112,16 +118,17 @@ def read_raw(path: Path) -> Stored:
 
 
 def read_numbers(path: Path) -> Stored:
-    """Numbers between white space or commas. `#` starts a comment."""
     text = files.read_bytes(path).decode("utf-8-sig", "replace")
     if "\0" in text:
         raise FormatError(f"{path} is binary or UTF-16, but should be text. Save it as UTF-8.")
-    tokens = re.sub("#.*", "", text).replace(",", " ").split()
-    with reading(path):
+    tokens = numbers_in(text, path)
+    try:
         values = np.array(tokens, np.float64)
+    except ValueError:
+        raise no_number(text, tokens, path) from None
     examined = np.flatnonzero(values) if values.any() else np.arange(len(tokens))
     examined = examined[:: len(examined) // _TOKENS_EXAMINED + 1]
-    return Stored(values, _printed_precision([tokens[i] for i in examined]))
+    return Printed(values, _printed_precision([tokens[i] for i in examined]))
 
 
 def _printed_precision(tokens: list[str]) -> Precision:
@@ -138,9 +145,31 @@ def _printed_precision(tokens: list[str]) -> Precision:
     return Precision(absolute, 0.0 if is_fixed or digits < 3 else 0.5 * 10.0 ** (1 - digits))
 
 
+def refuse_misread(stored: Stored, ours: Array, label: str, is_detections: bool) -> None:
+    """Before a layer is blamed with no known cause: raise if the fault may be its text file's."""
+    if not isinstance(stored, Printed):
+        return
+    values = stored.array
+    fits = detection_rows(values) is not None if is_detections else values.size == ours.size
+    if not fits:
+        wanted = "rows of detections" if is_detections else f"the {ours.size:,} of {ours.shape}"
+        raise FormatError(
+            f'"{label}" holds {values.size:,} numbers, which are not {wanted}. It may be cut '
+            "short, or have a header of numbers, an index column, empty cells or thousands "
+            "separators. If the port's output does have another shape, save it as .npy."
+        )
+    if values.size == ours.size and len(np.unique(values)) > 1:
+        for decimals in (0, 1):  # so few that they were taken as exact
+            is_rounded = np.allclose(values, values.round(decimals), 0, 1e-9)
+            if is_rounded and np.abs(values - ours.ravel()).max() < 0.501 * 10.0**-decimals:
+                raise FormatError(
+                    f'"{label}" has too few decimals to be compared. Write it with "%.9g".'
+                )
+
+
 READERS: dict[str, Callable[[Path], Stored]] = {
     ".npy": read_npy,
-    **dict.fromkeys((".txt", ".csv", ".float"), read_numbers),
+    **dict.fromkeys((".txt", ".csv", ".tsv", ".float"), read_numbers),
     **dict.fromkeys((".bin", ".raw", ".f32"), read_raw),
 }
 
