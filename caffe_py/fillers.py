@@ -9,7 +9,7 @@ from numpy.random import Generator
 from . import limits, random
 from .device import Array, Shape
 from .errors import ModelError, ShapeError, did_you_mean
-from .proto.caffe_pb2 import FillerParameter
+from .proto.caffe_pb2 import FillerParameter, LayerParameter
 
 
 def _constant(param: FillerParameter, shape: Shape, rng: Generator) -> Array:
@@ -56,7 +56,10 @@ def _msra(param: FillerParameter, shape: Shape, rng: Generator) -> Array:
 
 def _bilinear(param: FillerParameter, shape: Shape, rng: Generator) -> Array:
     size = shape[-1]
-    tent = 1 - np.abs(np.arange(size) - (size - 1) / 2) / math.ceil(size / 2)
+    reach = math.ceil(size / 2)
+    # The SSD fork's is off centre for the sizes 2, 3, 6, 7 and so on.
+    span = 2 * reach - reach % 2 if param.fork == LayerParameter.SSD else size
+    tent = 1 - np.abs(np.arange(size) - (span - 1) / 2) / reach
     return np.broadcast_to(np.outer(tent, tent).astype(np.float32), shape)
 
 

@@ -9,9 +9,9 @@ from .labels import read_labels, require_label_count
 
 @register("Accuracy")
 class Accuracy(Layer):
-    """How often the label is among the `top_k` scores; a tie counts against it.
+    """How often the label is among the `top_k` scores. A second top has that for each class.
 
-    A second top has the same for each class.
+    A tie counts against the label, except in the SSD fork, where the higher class wins.
     """
 
     bottom_count = exactly(2)
@@ -30,7 +30,13 @@ class Accuracy(Layer):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         param, scores = self.layer_param.accuracy_param, bottom[0].array.reshape(self.view)
         labels = read_labels(bottom[1], self.view, param)
-        rank = (scores >= scores[labels.own_scores]).sum(axis=1, keepdims=True)
+        own = scores[labels.own_scores]
+        if self.layer_param.fork == self.layer_param.SSD:
+            wins_tie = self.xp.arange(self.view[1])[:, None] >= labels.classes
+            is_level_or_ahead = self.xp.where(wins_tie, ~(scores < own), scores > own)
+        else:
+            is_level_or_ahead = scores >= own
+        rank = is_level_or_ahead.sum(axis=1, keepdims=True)
         right, seen = (
             self.xp.bincount(labels.classes.ravel(), chosen.ravel(), minlength=self.view[1])
             for chosen in (labels.counted & (rank <= param.top_k), labels.counted)

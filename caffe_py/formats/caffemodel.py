@@ -19,7 +19,7 @@ from ..proto.caffe_pb2 import (
     V0LayerParameter,
     V1LayerParameter,
 )
-from . import impostors
+from . import forks, impostors
 from .hdf5 import read_hdf5_weights
 from .legacy_types import type_from_v0, type_from_v1
 from .weights import LayerWeights, StoredBlob, check_shape
@@ -211,4 +211,6 @@ def _encode_without(message: Message, field: str) -> bytes:
     copy = type(message)()
     copy.CopyFrom(message)
     copy.ClearField(field)
+    if isinstance(copy, LayerParameter):
+        forks.clear_fork(copy)
     return copy.SerializeToString()

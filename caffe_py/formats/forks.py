@@ -1,4 +1,10 @@
-"""Where layer types and fields that caffe-py lacks come from, so that a refusal can say so."""
+"""Which fork a net shows, and which forks have the layer types and fields that caffe-py lacks."""
+
+from collections.abc import Iterable, Iterator
+
+from google.protobuf.message import Message
+
+from ..proto.caffe_pb2 import FillerParameter, LayerParameter
 
 _INTEL = "intel/caffe"
 _MOBILENET_YOLO = "eric612/MobileNet-YOLO"
@@ -67,6 +73,73 @@ _FIELDS = {
 
 # Fields that take one value here and several there.
 _REPEATED = {_MOBILENET_YOLO: "Transformation.resize_param"}
+
+# What we run that shows a fork. Synopsys's comes first: it has SSD's layers, but BVLC's rules.
+_SIGNS = {
+    LayerParameter.SYNOPSYS: """ReLU.relu6 Pooling.AVE_EXC_PAD BN.icnet Proposal.anchor_base_size
+        Proposal.anchor_scale Proposal.anchor_ratio Proposal.max_rois Proposal.rpn_min_size
+        Proposal.rpn_nms_thresh""",
+    LayerParameter.SSD: """AnnotatedData DetectionEvaluate DetectionOutput MultiBoxLoss Normalize
+        Permute PriorBox SmoothL1Loss VideoData Layer.annotated_data_param Transformation.crop_h
+        Transformation.crop_w Transformation.resize_param Transformation.noise_param
+        Transformation.distort_param Transformation.expand_param Transformation.emit_constraint""",
+}
+# A layer with one of these is neither fork's, whatever the rest of its net shows.
+_STANDARD_SIGNS = """InfogainLoss.axis ROIAlign.sampling_ratio ROIAlign.aligned Proposal.base_size
+    Proposal.min_size Proposal.ratio Proposal.scale Proposal.post_nms_topn Proposal.nms_thresh"""
+
+
+def shown_fork(layers: Iterable[LayerParameter]) -> LayerParameter.Fork.ValueType:
+    """The fork that a file's layers, of all phases, were written for."""
+    names = {name for layer in layers for name in _names_in(layer)}
+    for fork, signs in _SIGNS.items():
+        if names.intersection(signs.split()):
+            return fork
+    return LayerParameter.STANDARD
+
+
+def mark_fork(layer: LayerParameter, shown: LayerParameter.Fork.ValueType) -> None:
+    """Fill in `fork` of a layer and its fillers, unless they say otherwise themselves."""
+    if (
+        shown
+        and not layer.HasField("fork")
+        and _names_in(layer).isdisjoint(_STANDARD_SIGNS.split())
+    ):
+        layer.fork = shown
+    for filler in _bilinear_fillers(layer):
+        if layer.fork and not filler.HasField("fork"):
+            filler.fork = layer.fork
+
+
+def clear_fork(layer: LayerParameter) -> None:
+    """For a layer that goes to another program, which has no such field."""
+    for message in (layer, *_bilinear_fillers(layer)):
+        message.ClearField("fork")
+
+
+def _bilinear_fillers(layer: LayerParameter) -> list[FillerParameter]:
+    return [m for m in _messages(layer) if isinstance(m, FillerParameter) and m.type == "bilinear"]
+
+
+def _names_in(layer: LayerParameter) -> set[str]:
+    """Its type, its stated fields and their enum values."""
+    names = {layer.type}
+    for message in _messages(layer):
+        for field, value in message.ListFields():
+            names.add(_key(message.DESCRIPTOR.name, field.name))
+            if field.enum_type and isinstance(value, int):
+                names.add(
+                    _key(message.DESCRIPTOR.name, field.enum_type.values_by_number[value].name)
+                )
+    return names
+
+
+def _messages(message: Message) -> Iterator[Message]:
+    yield message
+    for field, value in message.ListFields():
+        if field.message_type:
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _messages(part)
 
 
 def origin_of_type(type: str) -> str | None:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ..errors import ModelError, did_you_mean
+from ..formats.forks import mark_fork, shown_fork
 from ..proto.caffe_pb2 import LayerParameter, NetState, NetStateRule
 from .node import Declaration
 
@@ -13,8 +14,9 @@ _Write = tuple[int, int]
 
 
 def select_layers(layers: Iterable[Declaration], state: NetState) -> list[Declaration]:
-    """Copies of the layers that belong to `state`, each with its phase filled in."""
-    selected = []
+    """Copies of the layers that belong to `state`, each with its phase and fork filled in."""
+    layers, selected = list(layers), []
+    fork = shown_fork(layer.param for layer in layers)
     for layer in layers:
         param = layer.param
         if param.include and param.exclude:
@@ -24,6 +26,7 @@ def select_layers(layers: Iterable[Declaration], state: NetState) -> list[Declar
             param = copy.deepcopy(param)
             if not param.HasField("phase"):
                 param.phase = state.phase
+            mark_fork(param, fork)
             selected.append(Declaration(param, layer.source, layer.line))
     return selected
 

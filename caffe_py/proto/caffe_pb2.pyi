@@ -330,6 +330,7 @@ class FillerParameter(google.protobuf.message.Message):
     STD_FIELD_NUMBER: builtins.int
     SPARSE_FIELD_NUMBER: builtins.int
     VARIANCE_NORM_FIELD_NUMBER: builtins.int
+    FORK_FIELD_NUMBER: builtins.int
     type: builtins.str
     value: builtins.float
     min: builtins.float
@@ -338,6 +339,8 @@ class FillerParameter(google.protobuf.message.Message):
     std: builtins.float
     sparse: builtins.int
     variance_norm: global___FillerParameter.VarianceNorm.ValueType
+    fork: global___LayerParameter.Fork.ValueType
+    """of a bilinear filler; by default, its layer's"""
     def __init__(
         self,
         *,
@@ -349,9 +352,10 @@ class FillerParameter(google.protobuf.message.Message):
         std: builtins.float | None = ...,
         sparse: builtins.int | None = ...,
         variance_norm: global___FillerParameter.VarianceNorm.ValueType | None = ...,
+        fork: global___LayerParameter.Fork.ValueType | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["max", b"max", "mean", b"mean", "min", b"min", "sparse", b"sparse", "std", b"std", "type", b"type", "value", b"value", "variance_norm", b"variance_norm"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["max", b"max", "mean", b"mean", "min", b"min", "sparse", b"sparse", "std", b"std", "type", b"type", "value", b"value", "variance_norm", b"variance_norm"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["fork", b"fork", "max", b"max", "mean", b"mean", "min", b"min", "sparse", b"sparse", "std", b"std", "type", b"type", "value", b"value", "variance_norm", b"variance_norm"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["fork", b"fork", "max", b"max", "mean", b"mean", "min", b"min", "sparse", b"sparse", "std", b"std", "type", b"type", "value", b"value", "variance_norm", b"variance_norm"]) -> None: ...
 
 global___FillerParameter = FillerParameter
 
@@ -360,6 +364,21 @@ class LayerParameter(google.protobuf.message.Message):
     """One layer. Its type decides which of the *_param fields is read."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Fork:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _ForkEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[LayerParameter._Fork.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        STANDARD: LayerParameter._Fork.ValueType  # 0
+        SSD: LayerParameter._Fork.ValueType  # 1
+        SYNOPSYS: LayerParameter._Fork.ValueType  # 2
+
+    class Fork(_Fork, metaclass=_ForkEnumTypeWrapper): ...
+    STANDARD: LayerParameter.Fork.ValueType  # 0
+    SSD: LayerParameter.Fork.ValueType  # 1
+    SYNOPSYS: LayerParameter.Fork.ValueType  # 2
 
     NAME_FIELD_NUMBER: builtins.int
     TYPE_FIELD_NUMBER: builtins.int
@@ -441,6 +460,7 @@ class LayerParameter(google.protobuf.message.Message):
     YOLO_DETECTION_OUTPUT_PARAM_FIELD_NUMBER: builtins.int
     RELU6_PARAM_FIELD_NUMBER: builtins.int
     PROPOSAL_PARAM_FIELD_NUMBER: builtins.int
+    FORK_FIELD_NUMBER: builtins.int
     ROI_POOLING_PARAM_FIELD_NUMBER: builtins.int
     SMOOTH_L1_LOSS_PARAM_FIELD_NUMBER: builtins.int
     name: builtins.str
@@ -600,6 +620,8 @@ class LayerParameter(google.protobuf.message.Message):
     def relu6_param(self) -> global___ReLUParameter: ...
     @property
     def proposal_param(self) -> global___ProposalParameter: ...
+    fork: global___LayerParameter.Fork.ValueType
+    """whose rule applies where forks differ; by default, the one that the net shows"""
     @property
     def roi_pooling_param(self) -> global___ROIPoolingParameter: ...
     @property
@@ -687,11 +709,12 @@ class LayerParameter(google.protobuf.message.Message):
         yolo_detection_output_param: global___YoloDetectionOutputParameter | None = ...,
         relu6_param: global___ReLUParameter | None = ...,
         proposal_param: global___ProposalParameter | None = ...,
+        fork: global___LayerParameter.Fork.ValueType | None = ...,
         roi_pooling_param: global___ROIPoolingParameter | None = ...,
         smooth_l1_loss_param: global___SmoothL1LossParameter | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["accuracy_param", b"accuracy_param", "annotated_data_param", b"annotated_data_param", "argmax_param", b"argmax_param", "batch_norm_param", b"batch_norm_param", "bias_param", b"bias_param", "bn_param", b"bn_param", "clip_param", b"clip_param", "concat_param", b"concat_param", "contrastive_loss_param", b"contrastive_loss_param", "convolution_param", b"convolution_param", "crop_param", b"crop_param", "data_param", b"data_param", "detection_evaluate_param", b"detection_evaluate_param", "detection_output_param", b"detection_output_param", "dropout_param", b"dropout_param", "dummy_data_param", b"dummy_data_param", "eltwise_param", b"eltwise_param", "elu_param", b"elu_param", "embed_param", b"embed_param", "exp_param", b"exp_param", "flatten_param", b"flatten_param", "hdf5_data_param", b"hdf5_data_param", "hdf5_output_param", b"hdf5_output_param", "hinge_loss_param", b"hinge_loss_param", "image_data_param", b"image_data_param", "infogain_loss_param", b"infogain_loss_param", "inner_product_param", b"inner_product_param", "input_param", b"input_param", "interp_param", b"interp_param", "log_param", b"log_param", "loss_param", b"loss_param", "lrn_param", b"lrn_param", "memory_data_param", b"memory_data_param", "multibox_loss_param", b"multibox_loss_param", "mvn_param", b"mvn_param", "name", b"name", "norm_param", b"norm_param", "parameter_param", b"parameter_param", "permute_param", b"permute_param", "phase", b"phase", "pooling_param", b"pooling_param", "power_param", b"power_param", "prelu_param", b"prelu_param", "prior_box_param", b"prior_box_param", "proposal_param", b"proposal_param", "psroi_pooling_param", b"psroi_pooling_param", "python_param", b"python_param", "recurrent_param", b"recurrent_param", "reduction_param", b"reduction_param", "region_param", b"region_param", "relu6_param", b"relu6_param", "relu_param", b"relu_param", "reorg_param", b"reorg_param", "reshape_param", b"reshape_param", "roi_align_param", b"roi_align_param", "roi_alignment_param", b"roi_alignment_param", "roi_pooling_param", b"roi_pooling_param", "scale_param", b"scale_param", "shuffle_channel_param", b"shuffle_channel_param", "sigmoid_param", b"sigmoid_param", "slice_param", b"slice_param", "smooth_l1_loss_param", b"smooth_l1_loss_param", "softmax_param", b"softmax_param", "spp_param", b"spp_param", "swish_param", b"swish_param", "tanh_param", b"tanh_param", "threshold_param", b"threshold_param", "tile_param", b"tile_param", "transform_param", b"transform_param", "type", b"type", "upsample_param", b"upsample_param", "video_data_param", b"video_data_param", "window_data_param", b"window_data_param", "yolo_detection_output_param", b"yolo_detection_output_param"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["accuracy_param", b"accuracy_param", "annotated_data_param", b"annotated_data_param", "argmax_param", b"argmax_param", "batch_norm_param", b"batch_norm_param", "bias_param", b"bias_param", "blobs", b"blobs", "bn_param", b"bn_param", "bottom", b"bottom", "clip_param", b"clip_param", "concat_param", b"concat_param", "contrastive_loss_param", b"contrastive_loss_param", "convolution_param", b"convolution_param", "crop_param", b"crop_param", "data_param", b"data_param", "detection_evaluate_param", b"detection_evaluate_param", "detection_output_param", b"detection_output_param", "dropout_param", b"dropout_param", "dummy_data_param", b"dummy_data_param", "eltwise_param", b"eltwise_param", "elu_param", b"elu_param", "embed_param", b"embed_param", "exclude", b"exclude", "exp_param", b"exp_param", "flatten_param", b"flatten_param", "hdf5_data_param", b"hdf5_data_param", "hdf5_output_param", b"hdf5_output_param", "hinge_loss_param", b"hinge_loss_param", "image_data_param", b"image_data_param", "include", b"include", "infogain_loss_param", b"infogain_loss_param", "inner_product_param", b"inner_product_param", "input_param", b"input_param", "interp_param", b"interp_param", "log_param", b"log_param", "loss_param", b"loss_param", "loss_weight", b"loss_weight", "lrn_param", b"lrn_param", "memory_data_param", b"memory_data_param", "multibox_loss_param", b"multibox_loss_param", "mvn_param", b"mvn_param", "name", b"name", "norm_param", b"norm_param", "param", b"param", "parameter_param", b"parameter_param", "permute_param", b"permute_param", "phase", b"phase", "pooling_param", b"pooling_param", "power_param", b"power_param", "prelu_param", b"prelu_param", "prior_box_param", b"prior_box_param", "propagate_down", b"propagate_down", "proposal_param", b"proposal_param", "psroi_pooling_param", b"psroi_pooling_param", "python_param", b"python_param", "recurrent_param", b"recurrent_param", "reduction_param", b"reduction_param", "region_param", b"region_param", "relu6_param", b"relu6_param", "relu_param", b"relu_param", "reorg_param", b"reorg_param", "reshape_param", b"reshape_param", "roi_align_param", b"roi_align_param", "roi_alignment_param", b"roi_alignment_param", "roi_pooling_param", b"roi_pooling_param", "scale_param", b"scale_param", "shuffle_channel_param", b"shuffle_channel_param", "sigmoid_param", b"sigmoid_param", "slice_param", b"slice_param", "smooth_l1_loss_param", b"smooth_l1_loss_param", "softmax_param", b"softmax_param", "spp_param", b"spp_param", "swish_param", b"swish_param", "tanh_param", b"tanh_param", "threshold_param", b"threshold_param", "tile_param", b"tile_param", "top", b"top", "transform_param", b"transform_param", "type", b"type", "upsample_param", b"upsample_param", "video_data_param", b"video_data_param", "window_data_param", b"window_data_param", "yolo_detection_output_param", b"yolo_detection_output_param"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["accuracy_param", b"accuracy_param", "annotated_data_param", b"annotated_data_param", "argmax_param", b"argmax_param", "batch_norm_param", b"batch_norm_param", "bias_param", b"bias_param", "bn_param", b"bn_param", "clip_param", b"clip_param", "concat_param", b"concat_param", "contrastive_loss_param", b"contrastive_loss_param", "convolution_param", b"convolution_param", "crop_param", b"crop_param", "data_param", b"data_param", "detection_evaluate_param", b"detection_evaluate_param", "detection_output_param", b"detection_output_param", "dropout_param", b"dropout_param", "dummy_data_param", b"dummy_data_param", "eltwise_param", b"eltwise_param", "elu_param", b"elu_param", "embed_param", b"embed_param", "exp_param", b"exp_param", "flatten_param", b"flatten_param", "fork", b"fork", "hdf5_data_param", b"hdf5_data_param", "hdf5_output_param", b"hdf5_output_param", "hinge_loss_param", b"hinge_loss_param", "image_data_param", b"image_data_param", "infogain_loss_param", b"infogain_loss_param", "inner_product_param", b"inner_product_param", "input_param", b"input_param", "interp_param", b"interp_param", "log_param", b"log_param", "loss_param", b"loss_param", "lrn_param", b"lrn_param", "memory_data_param", b"memory_data_param", "multibox_loss_param", b"multibox_loss_param", "mvn_param", b"mvn_param", "name", b"name", "norm_param", b"norm_param", "parameter_param", b"parameter_param", "permute_param", b"permute_param", "phase", b"phase", "pooling_param", b"pooling_param", "power_param", b"power_param", "prelu_param", b"prelu_param", "prior_box_param", b"prior_box_param", "proposal_param", b"proposal_param", "psroi_pooling_param", b"psroi_pooling_param", "python_param", b"python_param", "recurrent_param", b"recurrent_param", "reduction_param", b"reduction_param", "region_param", b"region_param", "relu6_param", b"relu6_param", "relu_param", b"relu_param", "reorg_param", b"reorg_param", "reshape_param", b"reshape_param", "roi_align_param", b"roi_align_param", "roi_alignment_param", b"roi_alignment_param", "roi_pooling_param", b"roi_pooling_param", "scale_param", b"scale_param", "shuffle_channel_param", b"shuffle_channel_param", "sigmoid_param", b"sigmoid_param", "slice_param", b"slice_param", "smooth_l1_loss_param", b"smooth_l1_loss_param", "softmax_param", b"softmax_param", "spp_param", b"spp_param", "swish_param", b"swish_param", "tanh_param", b"tanh_param", "threshold_param", b"threshold_param", "tile_param", b"tile_param", "transform_param", b"transform_param", "type", b"type", "upsample_param", b"upsample_param", "video_data_param", b"video_data_param", "window_data_param", b"window_data_param", "yolo_detection_output_param", b"yolo_detection_output_param"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["accuracy_param", b"accuracy_param", "annotated_data_param", b"annotated_data_param", "argmax_param", b"argmax_param", "batch_norm_param", b"batch_norm_param", "bias_param", b"bias_param", "blobs", b"blobs", "bn_param", b"bn_param", "bottom", b"bottom", "clip_param", b"clip_param", "concat_param", b"concat_param", "contrastive_loss_param", b"contrastive_loss_param", "convolution_param", b"convolution_param", "crop_param", b"crop_param", "data_param", b"data_param", "detection_evaluate_param", b"detection_evaluate_param", "detection_output_param", b"detection_output_param", "dropout_param", b"dropout_param", "dummy_data_param", b"dummy_data_param", "eltwise_param", b"eltwise_param", "elu_param", b"elu_param", "embed_param", b"embed_param", "exclude", b"exclude", "exp_param", b"exp_param", "flatten_param", b"flatten_param", "fork", b"fork", "hdf5_data_param", b"hdf5_data_param", "hdf5_output_param", b"hdf5_output_param", "hinge_loss_param", b"hinge_loss_param", "image_data_param", b"image_data_param", "include", b"include", "infogain_loss_param", b"infogain_loss_param", "inner_product_param", b"inner_product_param", "input_param", b"input_param", "interp_param", b"interp_param", "log_param", b"log_param", "loss_param", b"loss_param", "loss_weight", b"loss_weight", "lrn_param", b"lrn_param", "memory_data_param", b"memory_data_param", "multibox_loss_param", b"multibox_loss_param", "mvn_param", b"mvn_param", "name", b"name", "norm_param", b"norm_param", "param", b"param", "parameter_param", b"parameter_param", "permute_param", b"permute_param", "phase", b"phase", "pooling_param", b"pooling_param", "power_param", b"power_param", "prelu_param", b"prelu_param", "prior_box_param", b"prior_box_param", "propagate_down", b"propagate_down", "proposal_param", b"proposal_param", "psroi_pooling_param", b"psroi_pooling_param", "python_param", b"python_param", "recurrent_param", b"recurrent_param", "reduction_param", b"reduction_param", "region_param", b"region_param", "relu6_param", b"relu6_param", "relu_param", b"relu_param", "reorg_param", b"reorg_param", "reshape_param", b"reshape_param", "roi_align_param", b"roi_align_param", "roi_alignment_param", b"roi_alignment_param", "roi_pooling_param", b"roi_pooling_param", "scale_param", b"scale_param", "shuffle_channel_param", b"shuffle_channel_param", "sigmoid_param", b"sigmoid_param", "slice_param", b"slice_param", "smooth_l1_loss_param", b"smooth_l1_loss_param", "softmax_param", b"softmax_param", "spp_param", b"spp_param", "swish_param", b"swish_param", "tanh_param", b"tanh_param", "threshold_param", b"threshold_param", "tile_param", b"tile_param", "top", b"top", "transform_param", b"transform_param", "type", b"type", "upsample_param", b"upsample_param", "video_data_param", b"video_data_param", "window_data_param", b"window_data_param", "yolo_detection_output_param", b"yolo_detection_output_param"]) -> None: ...
 
 global___LayerParameter = LayerParameter
 

@@ -1,16 +1,13 @@
 """Losses between scores and class labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_py.blob import Blob
-from caffe_py.chunks import assign, combine, in_chunks
+from caffe_py.chunks import combine, in_chunks
 from caffe_py.device import Array
-from caffe_py.errors import ModelError, ShapeError, UnsupportedError
-from caffe_py.formats.caffemodel import blob_to_array, read_binary
 from caffe_py.layer import Blobs, between
-from caffe_py.proto.caffe_pb2 import BlobProto, LossParameter
+from caffe_py.proto.caffe_pb2 import LossParameter
 from caffe_py.registry import register
 from caffe_py.softmax import logistic_loss, sigmoid, softmax
 
@@ -18,10 +15,10 @@ from ..labels import not_ignored, read_labels, require_label_count
 from .base import LossLayer
 
 _SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
-_SMALLEST_PROBABILITY = 1e-20
+SMALLEST_PROBABILITY = 1e-20
 
 
-class _OverSoftmax(LossLayer):
+class OverSoftmax(LossLayer):
     """A loss of the softmax of the first bottom, which a second top receives."""
 
     top_count = between(1, 2)
@@ -66,7 +63,7 @@ class _OverSoftmax(LossLayer):
 
 
 @register("SoftmaxWithLoss")
-class SoftmaxWithLoss(_OverSoftmax):
+class SoftmaxWithLoss(OverSoftmax):
     """-Σ log p[label]. As in Caffe, p is at least the smallest float, so a term is below 88."""
 
     def _axis(self) -> int:
@@ -82,70 +79,7 @@ class SoftmaxWithLoss(_OverSoftmax):
         dx[self._own] = (self._likelihoods - 1) * scale
 
 
-@register("InfogainLoss")
-class InfogainLoss(_OverSoftmax):
-    """-Σ H[label, k]·log p[k]. H is the third bottom, or is read from `source`."""
-
-    bottom_count = between(2, 3)
-
-    def check_sources(self, types: Sequence[str]) -> None:
-        if types[0] == "Softmax":
-            raise UnsupportedError(
-                "Its first bottom comes from a Softmax, as the SSD fork and Caffe before 1.0 "
-                "expect. As in Caffe 1.0, this layer takes the softmax itself: give it the "
-                "Softmax's bottom instead, which yields the same loss."
-            )
-
-    def setup(self, bottom: Blobs, top: Blobs) -> None:
-        if len(bottom) == 2:
-            if not (source := self.layer_param.infogain_loss_param.source):
-                raise ModelError("Give the matrix as a third bottom, or name its file in source.")
-            matrix = blob_to_array(read_binary(source, BlobProto))
-            self._stored = Blob(matrix.shape, self.dtype)
-            self._stored.load(matrix)
-
-    def _matrix(self, bottom: Blobs) -> Blob:
-        return bottom[2] if len(bottom) > 2 else self._stored
-
-    def _axis(self) -> int:
-        return self.layer_param.infogain_loss_param.axis
-
-    def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        super().reshape(bottom, top)
-        matrix, classes = self._matrix(bottom), self.view[1]
-        if matrix.count != classes**2:
-            raise ShapeError(f"Expected a {classes} x {classes} matrix, not {matrix.shape}.")
-
-    def _gains(self, bottom: Blobs) -> Callable[[Array], Array]:
-        """From labels to their rows of the matrix, in the shape of their scores."""
-        matrix = self._matrix(bottom).array.reshape(self.view[1], self.view[1])
-        return lambda classes: matrix.take(classes[:, 0], axis=0).swapaxes(1, 2)
-
-    def _terms(self, bottom: Blobs) -> Array:
-        gains_of = self._gains(bottom)
-
-        def losses(probabilities: Array, classes: Array) -> Array:
-            logs = np.log(np.maximum(probabilities, _SMALLEST_PROBABILITY))
-            sums: Array = (gains_of(classes) * logs).sum(axis=1, keepdims=True)
-            return -sums
-
-        terms: Array = self.xp.empty(self.labels.classes.shape, self.dtype)
-        assign(terms, losses, self.probabilities, self.labels.classes)
-        return terms
-
-    def _write_gradient(self, bottom: Blobs, scale: Array, dx: Array) -> None:
-        gains_of = self._gains(bottom)
-
-        def slopes(probabilities: Array, classes: Array) -> Array:
-            gains = gains_of(classes)
-            errors: Array = probabilities * gains.sum(axis=1, keepdims=True) - gains
-            errors *= scale
-            return errors
-
-        assign(dx, slopes, self.probabilities, self.labels.classes)
-
-
-class _LabelPerSample(LossLayer):
+class LabelPerSample(LossLayer):
     """All of a sample's values are its classes. The sum is divided by the number of samples."""
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
@@ -156,13 +90,13 @@ class _LabelPerSample(LossLayer):
 
 
 @register("MultinomialLogisticLoss")
-class MultinomialLogisticLoss(_LabelPerSample):
+class MultinomialLogisticLoss(LabelPerSample):
     """-Σ log p[label], for probabilities p."""
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self._own = read_labels(bottom[1], self.view).own_scores
         own = bottom[0].array.reshape(self.view)[self._own]
-        self._likelihoods = np.maximum(own, _SMALLEST_PROBABILITY)
+        self._likelihoods = np.maximum(own, SMALLEST_PROBABILITY)
         top[0].array = -np.log(self._likelihoods).sum() / self.divisor
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
@@ -173,7 +107,7 @@ class MultinomialLogisticLoss(_LabelPerSample):
 
 
 @register("HingeLoss")
-class HingeLoss(_LabelPerSample):
+class HingeLoss(LabelPerSample):
     """Σ max(0, 1 - t·x), squared for the L2 norm, with t = 1 for the label and -1 for the rest."""
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:

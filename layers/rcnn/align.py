@@ -40,6 +40,11 @@ class ROIAlign(_Interpolating):
                 "ROIAlign with roi_pooling_param comes from the fork makefile/frcnn, which takes "
                 "the maximum of other samples. caffe-py has Caffe2's rule, with roi_align_param."
             )
+        if self.layer_param.fork == self.layer_param.SYNOPSYS:
+            raise UnsupportedError(
+                "The net has fields of Synopsys Caffe, whose ROIAlign takes the maximum of other "
+                "samples. caffe-py has Caffe2's rule: if that is meant, add `fork: STANDARD`."
+            )
         param = self.layer_param.roi_align_param
         self.configure(param.pooled_h, param.pooled_w, param.spatial_scale)
         self.sampling_ratio, self.aligned = param.sampling_ratio, param.aligned

@@ -60,7 +60,11 @@ class Proposal(Layer):
             proposals = decode(offsets, self._anchors(*bottom[0].shape[2:]))
         proposals = boxes.clip(proposals, width - 1, height - 1)
         is_large = (boxes.sizes(proposals, pixels=True) >= settings.min_size * scale).all(axis=1)
-        chosen = xp.flatnonzero(is_large)
+        places = xp.arange(len(scores))  # of equal scores, the later one wins
+        if settings.is_synopsys:  # which counts anchor by anchor, and never measures the last box
+            places = places.reshape(-1, bottom[0].channels // 2).T.ravel()
+            is_large[-1:] = True
+        chosen = places[is_large[places]]
         chosen = chosen[xp.argsort(scores[chosen], kind="stable")[::-1]]
         if settings.pre_nms_topn > 0:
             chosen = chosen[: settings.pre_nms_topn]

@@ -43,6 +43,7 @@ class Settings:
     nms_thresh: float = 0.7
     rounds_half_up: bool = False
     """As the C++ layers do to an anchor's sides. NumPy rounds halves to even."""
+    is_synopsys: bool = False
 
     def __post_init__(self) -> None:
         sizes = (self.feat_stride, self.base_size, *self.scales, *self.ratios)
@@ -68,7 +69,7 @@ class Settings:
 def read_settings(param: LayerParameter) -> Settings:
     """A Python layer's `proposal_param` stands in for py-faster-rcnn's configuration file."""
     if not param.HasField("python_param"):
-        settings = Settings(rounds_half_up=True)
+        settings = Settings(rounds_half_up=True, is_synopsys=param.fork == param.SYNOPSYS)
     elif param.python_param.layer != "ProposalLayer":
         raise UnsupportedError(
             "Of rpn.proposal_layer only ProposalLayer is built in, "
