@@ -16,12 +16,15 @@ from ._running import (
     split_name,
 )
 
-MISMATCH = 1
+_EXIT_STATUSES = {"PASS": 0, "FAIL": 1, "INCONCLUSIVE": 3}
+_PRESETS = ("float32", "float16", "bfloat16", "int8")
 _REPORTS = ("html", "json", "csv")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Exit status: 0 on parity, 1 on a mismatch, 2 on unusable input."
+    parser.epilog = (
+        "Exit status: 0 on parity, 1 on a mismatch, 2 on unusable input, 3 if inconclusive."
+    )
     add = parser.add_argument
     add("deploy", nargs="?", metavar="DEPLOY", help="the net's prototxt")
     add("weights", nargs="?", metavar="WEIGHTS", help="its caffemodel")
@@ -39,8 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for a text or raw input of another size than the prototxt's",
     )
     add = parser.add_argument_group("tolerances", "As fractions of a layer's peak.").add_argument
-    add("--preset", choices=("float32", "float16", "int8"), default="float32", help="the port's")
-    add("--tolerance", type=float, metavar="T", help="instead of the preset's")
+    add("--preset", choices=_PRESETS, default="float32", help="the port's precision")
+    add("--tolerance", type=float, metavar="T", help="allow any error up to this")
     add(
         "--layer-tolerance",
         type=_named_number,
@@ -113,4 +116,4 @@ def run(args: argparse.Namespace) -> int:
             sys.stdout.write(writers[report](result))
         else:
             files.write_text(Path(path), writers[report](result))
-    return 0 if result.passed else MISMATCH
+    return _EXIT_STATUSES[result.verdict]

@@ -2,7 +2,7 @@
 
 from .check import assert_parity, check_parity
 from .metrics import Metrics
-from .result import Cause, Finding, LayerResult, ParityResult
+from .result import Cause, Finding, LayerResult, ParityResult, Verdict
 
 __all__ = [
     "Cause",
@@ -10,6 +10,7 @@ __all__ = [
     "LayerResult",
     "Metrics",
     "ParityResult",
+    "Verdict",
     "assert_parity",
     "check_parity",
 ]

@@ -7,24 +7,44 @@ from .graph import Graph, Write, run
 from .names import Match
 
 
-def run_real_pass(graph: Graph, matches: list[Match]) -> dict[Write, Blob]:
-    """Run the whole net, keeping what the entries need. Returns the values that it has tapped.
+class RealPass:
+    def __init__(self, graph: Graph, matches: list[Match], inputs: Mapping[Write, Blob]) -> None:
+        """Run the whole net, keeping what the entries need.
 
-    A convolution whose output is wanted before its in-place ReLU writes to a blob of its own for
-    this pass, which spares running it again.
-    """
-    writes = [write for match in matches for write in match.candidates]
-    writes += [source for write in writes for source in graph.value_sources(write.node)]
-    certain = (match.candidates[0] for match in matches if len(match.candidates) == 1)
-    blobs = {write: graph.blob(write) for write in writes}
-    taps = {w: Blob(blobs[w].shape) for w in certain if _is_rectified_in_place(graph, w)}
-    try:
-        _connect(graph, taps)
-        # Asked for beforehand, these hold the fused plan's own values, and cost no second pass.
-        graph.net.forward_loss(keep=[*blobs.values(), *taps.values()])
-    finally:
-        _connect(graph, {write: blobs[write] for write in taps})
-    return taps
+        A convolution whose output is wanted before its in-place ReLU writes to a blob of its own
+        for this pass, which spares running it again.
+        """
+        self.graph, self.inputs = graph, inputs
+        writes = [write for match in matches for write in match.candidates]
+        writes += [source for write in writes for source in graph.value_sources(write.node)]
+        certain = (match.candidates[0] for match in matches if len(match.candidates) == 1)
+        blobs = {write: graph.blob(write) for write in writes}
+        self._taps = {w: Blob(blobs[w].shape) for w in certain if _is_rectified_in_place(graph, w)}
+        try:
+            _connect(graph, self._taps)
+            # Asked for beforehand, these hold the fused plan's own values, and cost no second pass.
+            graph.net.forward_loss(keep=[*blobs.values(), *self._taps.values()])
+        finally:
+            _connect(graph, {write: blobs[write] for write in self._taps})
+
+    def values(self, wanted: Iterable[Write]) -> Iterator[dict[Write, Blob]]:
+        """For each node in turn, its tops.
+
+        The net's blobs hold only the last write of each. Earlier ones that are wanted are computed
+        again from the real values of their bottoms.
+        """
+        graph = self.graph
+        writes = (write for chain in graph.chains.values() for write in chain)
+        held = {write: graph.blob(write) for write in writes if graph.final(write) == write}
+        held |= {**self.inputs, **self._taps}
+        again = set(graph.behind([w.node for w in wanted if w not in held], held, shapes=True))
+        values: dict[Write, Blob] = {}
+        for index, node in enumerate(graph.nodes):
+            if index in again and node.type != "Input":
+                bottoms = [held.get(source) or values[source] for source in graph.sources[index]]
+                values.update(zip(graph.writes(index), run(node, bottoms), strict=True))
+            yield {w: blob for w in graph.writes(index) if (blob := held.get(w) or values.get(w))}
+            graph.release(index, values)
 
 
 def _is_rectified_in_place(graph: Graph, write: Write) -> bool:
@@ -39,25 +59,3 @@ def _connect(graph: Graph, blobs: Mapping[Write, Blob]) -> None:
     """Make each write go to this blob, and the next layer read it there."""
     for write, blob in blobs.items():
         graph.nodes[write.node].top[0] = graph.nodes[write.node + 1].bottom[0] = blob
-
-
-def real_values(
-    graph: Graph, known: Mapping[Write, Blob], wanted: Iterable[Write]
-) -> Iterator[dict[Write, Blob]]:
-    """For each node in turn, its tops. The pass must have run.
-
-    The net's blobs hold only the last write of each. Earlier ones that are wanted, and not
-    `known`, are computed again from the real values of their bottoms.
-    """
-    lost = [write.node for write in wanted if graph.final(write) != write and write not in known]
-    writes = (write for chain in graph.chains.values() for write in chain)
-    held = {write: graph.blob(write) for write in writes if graph.final(write) == write}
-    held.update(known)
-    again = set(graph.behind(lost, held, shapes=True))
-    values: dict[Write, Blob] = {}
-    for index, node in enumerate(graph.nodes):
-        if index in again and node.type != "Input":
-            bottoms = [held.get(source) or values[source] for source in graph.sources[index]]
-            values.update(zip(graph.writes(index), run(node, bottoms), strict=True))
-        yield {w: blob for w in graph.writes(index) if (blob := held.get(w) or values.get(w))}
-        graph.release(index, values)

@@ -1,6 +1,7 @@
 """Judges each layer's gradients, given the reference's inputs and the gradients of its tops."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,20 +12,18 @@ from ..device import Array, to_host
 from ..errors import CaffeError, FormatError
 from ..net.node import Node
 from .arrays import Stored
-from .comparison import SAFETY, Comparison, sensitivity
+from .channels import Channels, along
 from .dumps import Dump
 from .error_map import error_map
 from .graph import Graph, Write, is_random, run_wired, to_blob
-from .group import uniform
 from .metrics import Metrics, measure
 from .progress import Progress
 from .recording import Kind
-from .result import AMPLIFIES, NOT_FINITE, ON_OUR_INPUT, RANDOM, LayerResult
-from .tolerances import Tolerances
-
-_DRAWS = 3
-_SUM_ROUNDING = 4
-"""A gradient sums over a whole batch, and so rounds this much more than a convolution."""
+from .result import NOT_FINITE, ON_OUR_INPUT, RANDOM, LayerResult
+from .rule import Ruling, rule
+from .simulation import sound_ports
+from .tolerances import Limits, Tolerances
+from .values import ValueMeter
 
 
 class _Gradient(NamedTuple):
@@ -35,6 +34,9 @@ class _Gradient(NamedTuple):
 
     def of(self, node: Node, bottoms: list[Blob]) -> Array:
         return to_host((node.layer.blobs if self.is_parameter else bottoms)[self.position].grad)
+
+    def channels(self, node: Node, values: Array) -> Channels:
+        return along(node.name, values.shape, axis=0 if self.is_parameter else 1)
 
 
 def clear_parameter_gradients(node: Node) -> None:
@@ -141,9 +143,9 @@ class BackwardCheck:
             if stored is None or gradient not in ours or doubt == RANDOM:
                 row.notes = [doubt or "not in the reference"]
             else:
-                found = self._judge(index, gradient, feed, ours[gradient], stored)
+                found = self._judge(row, index, gradient, feed, ours[gradient], stored)
                 self._fill(row, index, gradient, found, ours[gradient], stored, doubt)
-            if node.type != "Split" or row.status == "failed":
+            if node.type != "Split" or row.status in ("failed", "inconclusive"):
                 yield row
 
     def _feed(self, index: int) -> tuple[list[Array], list[Array]]:
@@ -176,44 +178,57 @@ class BackwardCheck:
 
     def _judge(
         self,
+        row: LayerResult,
         index: int,
         gradient: _Gradient,
         feed: tuple[list[Array], list[Array]],
         ours: Array,
         stored: Stored,
-    ) -> Comparison:
-        tolerances, (values, diffs) = self._tolerances, feed
-        tolerance = tolerances.overrides.get(index, tolerances.default)
-        found = Comparison(measure(ours, *stored), tolerance)
-        if found.passed:
-            return found
-        writes = self._graph.writes(index)
-        if any(write in self._ours_instead for write in writes):
-            repaired = [
-                self._ours_instead.get(w, diff) for w, diff in zip(writes, diffs, strict=True)
-            ]
-            metrics = measure(self._backward(index, values, repaired)[gradient], *stored)
-            if (second := Comparison(metrics, tolerance, [ON_OUR_INPUT])).passed:
+    ) -> Ruling:
+        values, diffs = feed
+        ruling, writes = self._rule(index, gradient, feed, ours, stored), self._graph.writes(index)
+        if not ruling.passed and any(write in self._ours_instead for write in writes):
+            diffs = [self._ours_instead.get(w, diff) for w, diff in zip(writes, diffs, strict=True)]
+            repaired = self._backward(index, values, diffs)[gradient]
+            if (second := self._rule(index, gradient, (values, diffs), repaired, stored)).passed:
+                row.notes = [ON_OUR_INPUT]
                 return second
-        if not found.metrics.problem:
-            # A sum that cancels, such as a bias's gradient before BatchNorm, is all rounding.
-            rng, node = np.random.default_rng(0), self._graph.nodes[index]
-            reach = _SUM_ROUNDING * tolerances.preset.rounding_at(tolerance).rounding
-            draws = (
-                [d * (1 + reach * uniform(d.shape, rng)) for d in diffs] for _ in range(_DRAWS)
-            )
-            noisy = (self._backward(index, values, draw)[gradient] for draw in draws)
-            allowed = SAFETY * max(sensitivity(node, ours, each, tolerance) for each in noisy)
-            if (second := Comparison(found.metrics, allowed, [AMPLIFIES])).passed:
-                return second
-        return found
+        return ruling
+
+    def _rule(
+        self,
+        index: int,
+        gradient: _Gradient,
+        feed: tuple[list[Array], list[Array]],
+        ours: Array,
+        stored: Stored,
+    ) -> Ruling:
+        """A simulated port rounds the tops' gradients. Rounded values would move the kinks."""
+        values, diffs = feed
+
+        def changed(change: Callable[[Array], Array]) -> Array:
+            return self._backward(index, values, [change(diff) for diff in diffs])[gradient]
+
+        preset = self._tolerances.for_group([index])
+        meter = ValueMeter(ours, gradient.channels(self._graph.nodes[index], ours))
+        simulated = (meter.noise(changed(port.round)) for port in sound_ports(preset))
+        ruling = rule(meter.errors(stored), preset, simulated)
+        if ruling.status != "inconclusive":
+            return ruling
+        # A sum that cancels, as a bias's gradient does before BatchNorm, is all rounding. Its
+        # ceiling is a fraction of what its terms would add up to with random signs.
+        rng = np.random.default_rng(0)
+        terms = changed(lambda diff: diff * rng.choice([-1, 1], diff.shape))
+        cancelled = max(float(np.linalg.norm(terms) / (np.linalg.norm(ours) + 1e-30)), 1.0)
+        ceiling = Limits(*(limit * cancelled for limit in preset.ceiling))
+        return replace(ruling, preset=preset._replace(ceiling=ceiling))
 
     def _fill(
         self,
         row: LayerResult,
         index: int,
         gradient: _Gradient,
-        found: Comparison,
+        found: Ruling,
         ours: Array,
         stored: Stored,
         doubt: str | None,
@@ -223,8 +238,8 @@ class BackwardCheck:
         if doubt and not found.passed:
             row.notes = [doubt]
             return
-        row.status = "ok" if found.passed else "failed"
-        row.own, row.tolerance, row.notes = found.metrics, found.tolerance, found.notes
+        row.status = found.status
+        found.report(row, gradient.channels(self._graph.nodes[index], ours))
         row.accumulated = self._accumulated.get((index, gradient))
         if not found.passed:
             row.group, row.error_map = [row.name], error_map(ours, stored.array)

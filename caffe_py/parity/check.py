@@ -1,6 +1,6 @@
 """The parity check from end to end."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -14,24 +14,24 @@ from ..device import Array, Shape
 from ..errors import CaffeError, FormatError
 from ..files import StrPath
 from ..proto.caffe_pb2 import TEST
-from .accumulated import run_real_pass
+from .accumulated import RealPass
+from .arrays import refuse_misread
 from .audit import duplicate_names
 from .backward import BackwardCheck
 from .causes import find_cause
+from .drift import judge_whole_pass
 from .dumps import Dump, Entry, Reference, open_dump
 from .error_map import error_map
+from .evidence import doubts
 from .forward import ForwardCheck
 from .graph import Graph, Write, to_blob
 from .model import Inputs, build_net, fill_weights, find_inputs
 from .names import Match, NameMap, match_names
-from .placement import as_shape, describe, placements
+from .placement import as_shape, describe, readings, with_merged
 from .progress import Progress, silent
 from .recording import sha256
-from .result import Finding, LayerResult, ParityResult, listed
-from .tolerances import Tolerances
-
-_DRIFT = 100
-"""How many tolerances of accumulated error deserve a remark when every layer passes."""
+from .result import Finding, ParityResult, listed
+from .tolerances import PRESETS, Tolerances
 
 
 def check_parity(
@@ -61,22 +61,31 @@ def check_parity(
         net = build_net(deploy, dump, phase, inputs or {})
         graph = Graph(net)
         tolerances = Tolerances(net.nodes, preset, tolerance, layer_tolerances)
-        matches, unmatched = match_names(dump, graph, name_map)
+        matches, unmatched, strays = match_names(dump, graph, name_map)
         entries = find_inputs(graph, dump, matches, inputs or {}, input_shapes or {})
         _refuse_nothing_to_compare(graph, dump, matches, unmatched)
         findings = [*duplicate_names(net), *fill_weights(net, weights, dump.recording)]
         other_files = aside.submit(_other_files, dump, deploy, weights)
         fed = _feed(graph, entries)
         gradients = BackwardCheck(graph, dump, fed, tolerances) if backward else None
-        taps = run_real_pass(graph, matches)
+        if not dump.recording:
+            matches = [with_merged(graph, match) for match in matches]
+        real = RealPass(graph, matches, fed)
+        placements, is_lone = readings(graph, matches, fed, progress)
 
-        readings = placements(graph, matches, fed, tolerances.default, progress)
-        checks = (ForwardCheck(graph, one, fed, entries, tolerances, taps) for one in readings)
-        forward = next(checks).run(progress)
-        while forward.failures and (other := next(checks, None)):
-            forward = min(forward, other.run(progress), key=lambda check: len(check.failures))
+        def judged(tolerances: Tolerances) -> tuple[ForwardCheck, list[Finding]]:
+            checks = (ForwardCheck(real, each, entries, tolerances) for each in placements)
+            forward = next(checks).run(progress)
+            while forward.failures and (other := next(checks, None)):
+                forward = min(forward, other.run(progress), key=lambda check: len(check.failures))
+            if forward.failures:
+                return forward, []
+            drifts = judge_whole_pass(forward, real, tolerances)
+            return forward, [*drifts, *doubts(forward, fed, strays, matches if is_lone else [])]
+
+        forward, remarks = judged(tolerances)
         _diagnose(forward, progress)
-        findings += [*_drift(forward.rows), *other_files.result()]
+        findings += [*remarks, *_coarser(forward, tolerances, judged), *other_files.result()]
         return ParityResult(
             str(deploy),
             dump.source,
@@ -84,8 +93,8 @@ def check_parity(
             gradients.run(progress) if gradients else [],
             findings,
             unmatched,
-            describe(matches, forward.placement),
-            _details(dump, weights, preset, tolerances, graph, fed),
+            describe(graph, matches, forward.placement),
+            _details(dump, weights, tolerances, graph, fed),
             _image(fed),
         )
 
@@ -125,32 +134,49 @@ def _feed(graph: Graph, entries: Mapping[Write, Entry]) -> dict[Write, Blob]:
 
 def _diagnose(forward: ForwardCheck, progress: Progress) -> None:
     for index in progress("Looking for causes", range(len(forward.failures))):
-        row, write, entry = forward.failures[index]
+        row, write, entry, ruling = forward.failures[index]
         stored = entry.read()
-        groups = forward.groups(write, stored)
-        if row.tolerance is not None and np.isfinite(stored.array).all():
-            row.cause = find_cause(groups, stored, row.tolerance)
+        comparisons = forward.comparisons(write, stored)
+        comparisons[0].ruling = ruling
+        if np.isfinite(stored.array).all():
+            row.cause = find_cause(comparisons)
+        try:
+            ours = comparisons[0].group.output
+        except CaffeError:
+            continue
+        if row.cause is None:
+            refuse_misread(stored, ours, entry.label, comparisons[0].has_boxes)
         if row.boxes is None:
-            with suppress(CaffeError):
-                row.error_map = error_map(groups[0].output, stored.array)
+            row.error_map = error_map(ours, stored.array)
 
 
-def _drift(rows: list[LayerResult]) -> list[Finding]:
-    """What the real forward pass shows that no single layer does."""
-    if any(row.status == "failed" for row in rows):
-        return []
-    measured = [(row, row.accumulated) for row in rows if row.accumulated]
-    for row, whole in measured:
-        if whole.worst_index is not None and np.isnan(whole.ours):
-            message = f'The whole forward pass gives NaN at "{row.name}".'
-            return [Finding("not_finite", message, [row.name], fails=True)]
-    for row, whole in measured:
-        if row.tolerance and not row.boxes and whole.needed_tolerance > _DRIFT * row.tolerance:
-            message = (
-                f'No layer is wrong by itself, but the whole pass drifts from "{row.name}" on.'
-            )
-            return [Finding("drift", message, [row.name])]
-    return []
+def _coarser(
+    forward: ForwardCheck,
+    tolerances: Tolerances,
+    judged: Callable[[Tolerances], tuple[ForwardCheck, list[Finding]]],
+) -> Iterator[Finding]:
+    """The finest preset at which a failing port would be sound.
+
+    A precision shows throughout a port. One that fails in few places has a small fault instead.
+    """
+    graph = forward.graph
+    weighted = {node.name for node in graph.nodes if node.layer.blobs}
+    failing = weighted.intersection(name for each in forward.failures for name in each.row.group)
+    compared = [row for row in forward.rows if row.name in weighted and row.status != "skipped"]
+    if not forward.failures or 2 * len(failing) < len(compared):
+        return
+    _, write, entry, _ = forward.failures[0]
+    first, names = forward.comparisons(write, entry.read())[0], list(PRESETS)
+    for name in names[names.index(tolerances.preset.name) + 1 :]:
+        coarser = Tolerances(graph.nodes, name)
+        with suppress(CaffeError):
+            if first.at(coarser).ruling.passed:
+                again, remarks = judged(coarser)
+                is_clean = {"failed", "inconclusive"}.isdisjoint(again.statuses.values())
+                if is_clean and not any(each.fails or each.is_doubt for each in remarks):
+                    message = f"Its errors are those of a sound {name} port. If it is one, "
+                    yield Finding("lower_precision", f"{message}check it with --preset {name}.")
+                    return
 
 
 def _other_files(dump: Dump, deploy: StrPath, weights: StrPath | None) -> list[Finding]:
@@ -165,12 +191,11 @@ def _other_files(dump: Dump, deploy: StrPath, weights: StrPath | None) -> list[F
 def _details(
     dump: Dump,
     weights: StrPath | None,
-    preset: str,
     tolerances: Tolerances,
     graph: Graph,
     fed: Mapping[Write, Blob],
 ) -> dict[str, str]:
-    recording = dump.recording
+    recording, preset = dump.recording, tolerances.preset.name
     shapes = (f"{graph.blob_name(w)} {'x'.join(map(str, blob.shape))}" for w, blob in fed.items())
     return {
         "weights": "none" if weights is None else Path(weights).name,
@@ -178,7 +203,9 @@ def _details(
         if recording
         else dump.format,
         "input": ", ".join(shapes),
-        "tolerance": f"{tolerances.default:g} of each layer's peak ({preset})",
+        "tolerance": f"what a sound {preset} port needs"
+        if tolerances.default is None
+        else f"{tolerances.default:g} of each layer's peak ({preset})",
         "device": device.current().name,
     }
 

@@ -1,58 +1,104 @@
-"""Judges one output against one of the reference's entries, in the way that suits its layer."""
+"""Holds one output of a group against one of the reference's entries, by the rule."""
 
-from dataclasses import dataclass, field
-
-import numpy as np
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 
 from ..blob import Blob
 from ..device import Array
+from ..errors import CaffeError
 from ..net.node import Node
-from .arrays import Stored
-from .detections import compare_detections, drift
-from .metrics import Metrics, measure
-from .result import Boxes
-
-SAFETY = 2.5
-"""How many times the effect of one draw of rounding noise a sound port may show."""
+from ..plan import ops
+from .arrays import EXACT, Precision, Stored
+from .channels import Channels, channels_of, whole
+from .detections import DetectionMeter
+from .graph import Write
+from .group import Group
+from .rule import Errors, Ruling, rule
+from .simulation import SoundPort, is_rounded
+from .tolerances import FLOAT32, Preset, Tolerances
+from .values import RoIMeter, ValueMeter
 
 _ROI_COLUMNS = 5
+_ROUNDED_ROWS = 2.0**-9
+"""A port of reduced precision may round its detections once more as it hands them over."""
 
 
-@dataclass
+def meter_for(
+    node: Node,
+    op: ops.Op | None,
+    ours: Array,
+    bottoms: list[Blob] | None,
+    channels: Channels,
+    slack: float,
+) -> ValueMeter | DetectionMeter:
+    """What measures outputs of this layer against ours, which came from these bottoms."""
+    if isinstance(op, ops.Detect):
+        return DetectionMeter(ours, node, bottoms, slack)
+    if isinstance(op, ops.Propose) and ours.shape[1:] == (_ROI_COLUMNS,):
+        return RoIMeter(ours, channels)
+    return ValueMeter(ours, channels)
+
+
 class Comparison:
-    metrics: Metrics
-    tolerance: float
-    notes: list[str] = field(default_factory=list)
-    boxes: Boxes | None = None
+    def __init__(
+        self,
+        group: Group,
+        stored: Stored,
+        tolerances: Tolerances,
+        precisions: Mapping[Write, Precision],
+        ports: Callable[[Preset], list[SoundPort]],
+    ) -> None:
+        """`precisions` are those at which the reference stored the group's inputs."""
+        self.group, self.stored = group, stored
+        self._tolerances, self._precisions, self._ports = tolerances, precisions, ports
+
+    def at(self, tolerances: Tolerances) -> "Comparison":
+        return Comparison(self.group, self.stored, tolerances, self._precisions, self._ports)
+
+    @cached_property
+    def preset(self) -> Preset:
+        graph, nodes = self.group.graph, self.group.nodes
+        preset = self._tolerances.for_group(nodes, any(is_rounded(graph, i) for i in nodes))
+        if self.has_boxes and self._tolerances.stated(nodes) is None:
+            return preset._replace(floor=FLOAT32.floor)  # no precision loosens the decoding
+        return preset
 
     @property
-    def passed(self) -> bool:
-        return self.metrics.needed_tolerance <= self.tolerance
+    def has_boxes(self) -> bool:
+        return isinstance(self.group.graph.ops[self.group.end.node], ops.Detect)
 
+    @cached_property
+    def channels(self) -> Channels:
+        return channels_of(self.group.graph, self.group.end, self.group.shapes)
 
-def compare(
-    node: Node, bottoms: list[Blob], ours: Array, stored: Stored, tolerance: float
-) -> Comparison:
-    if node.type == "DetectionOutput":
-        metrics, notes, boxes = compare_detections(node, bottoms, ours, stored, tolerance)
-        return Comparison(metrics, tolerance, notes, boxes)
-    found = Comparison(measure(ours, *stored), tolerance)
-    is_rois = node.type == "Proposal" and ours.shape[1:] == (_ROI_COLUMNS,)
-    if is_rois and not found.passed and not found.metrics.problem:
-        rois = _sorted_rows(ours), _sorted_rows(stored.array.reshape(ours.shape))
-        note = "the same RoIs in another order"
-        unordered = Comparison(measure(*rois, stored.precision), tolerance, [note])
-        return unordered if unordered.passed else found
-    return found
+    def meter(
+        self, output: Array, bottoms: list[Blob] | None, by_channel: bool = True
+    ) -> ValueMeter | DetectionMeter:
+        graph, end = self.group.graph, self.group.end.node
+        slack = self.preset.floor.largest + (self.preset.name != FLOAT32.name) * _ROUNDED_ROWS
+        has_channels = by_channel and output.shape == self.group.shapes[self.group.end]
+        channels = self.channels if has_channels else whole(output.shape)
+        return meter_for(graph.nodes[end], graph.ops[end], output, bottoms, channels, slack)
 
+    @cached_property
+    def ruling(self) -> Ruling:
+        meter = self.meter(*self.group.ending)
+        return rule(meter.errors(self.stored), self.preset, self._simulated(meter))
 
-def _sorted_rows(rows: Array) -> Array:
-    return np.asarray(rows[np.argsort(rows @ np.pi ** np.arange(rows.shape[1]))])
+    def _simulated(self, meter: ValueMeter | DetectionMeter) -> Iterator[Errors]:
+        for port in self._ports(self.preset):
+            with suppress(CaffeError):
+                yield meter.noise(port.output(self.group, self._precisions))
 
+    def excess(self, output: Array, precision: Precision = EXACT) -> float:
+        """Another output's error, as a multiple of this one's allowance. Up to 1, it matches.
 
-def sensitivity(node: Node, output: Array, noisy: Array, tolerance: float) -> float:
-    """How far noise moved an output, on the scale of a tolerance."""
-    if node.type == "DetectionOutput":
-        return drift(output, noisy, reach=20 * tolerance)
-    metrics = measure(noisy, output)
-    return 0.0 if metrics.problem else metrics.relative_error
+        `precision` is rounding that the reference is supposed to have had, beyond its file's.
+        """
+        stored = Stored(self.stored.array, max(self.stored.precision, precision, key=sum))
+        errors = self.meter(output, None).errors(stored)
+        if errors.sizes.shape != self.ruling.errors.sizes.shape:
+            return Ruling(errors, self.preset).excess
+        return replace(self.ruling, errors=errors).excess

@@ -1,6 +1,7 @@
 """A net as values that never change: each write of a blob is a value of its own."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,12 +11,18 @@ from ..device import Array
 from ..layer import Layer
 from ..net import Net
 from ..net.node import Node
+from ..plan import ops
+from ..plan.ops import Op
 from ..proto.caffe_pb2 import TRAIN, PoolingParameter
 
 Run: TypeAlias = Callable[[list[Blob]], list[Blob]]
 """A layer as a function from its bottoms to its tops."""
 
 _FIRST_SHAPE_ONLY_BOTTOM = {"PriorBox": 0, "Crop": 1}
+_DECIDING = (
+    *(ops.Detect, ops.Propose, ops.ArgMax, ops.PoolWithPositions),
+    *(ops.RoIPool, ops.PositionSensitivePool),
+)
 
 
 class Write(NamedTuple):
@@ -30,10 +37,11 @@ class Graph:
         """For each node, the write that each bottom reads."""
         self.chains: dict[Blob, list[Write]] = {}
         """Each blob's writes: the layer that makes it, then those that work on it in place."""
-        self.last_reader: dict[Write, int] = {}
+        self.readers: dict[Write, list[int]] = {}
         for index, node in enumerate(self.nodes):
             self.sources.append([self.chains[blob][-1] for blob in node.bottom])
-            self.last_reader.update(dict.fromkeys(self.sources[-1], index))
+            for source in self.sources[-1]:
+                self.readers.setdefault(source, []).append(index)
             for write, blob in zip(self.writes(index), node.top, strict=True):
                 self.chains.setdefault(blob, []).append(write)
         self._overwritten = self._find_overwritten()
@@ -48,6 +56,34 @@ class Graph:
                     source = self.sources[index][0]
                     overwritten[source] = max(overwritten[write], overwritten.get(source, write))
         return overwritten
+
+    @cached_property
+    def ops(self) -> list[Op | None]:
+        """What each layer does. They hold the weights, so ask only once those are loaded."""
+        return [node.layer.describe(node.bottom, node.top) for node in self.nodes]
+
+    @cached_property
+    def varying(self) -> set[int]:
+        """The nodes whose values depend on those of the net's inputs, as priors do not."""
+        return self.after(i for i, node in enumerate(self.nodes) if node.type == "Input")
+
+    def after(self, nodes: Iterable[int]) -> set[int]:
+        """These nodes and all whose values depend on theirs."""
+        found = set(nodes)
+        for index in range(len(self.nodes)):
+            if any(source.node in found for source in self.value_sources(index)):
+                found.add(index)
+        return found
+
+    def merged(self, write: Write) -> list[Write]:
+        """The BatchNorm and Scale layers after a write that a port may merge into its layer."""
+        found = []
+        while len(readers := self.readers.get(write, [])) == 1:
+            if not isinstance(self.ops[readers[0]], ops.Affine):
+                break
+            write = Write(readers[0], 0)
+            found.append(write)
+        return found
 
     def writes(self, node: int) -> list[Write]:
         return [Write(node, top) for top in range(len(self.nodes[node].top))]
@@ -80,7 +116,7 @@ class Graph:
     def release(self, node: int, values: dict[Write, Blob]) -> None:
         """Forget the values that no layer after this one reads."""
         for write in (*self.sources[node], *self.writes(node)):
-            if self.last_reader.get(write, node) <= node:
+            if self.readers.get(write, [node])[-1] <= node:
                 values.pop(write, None)
 
 
@@ -96,6 +132,11 @@ def _shares_storage(node: Node) -> bool:
 def is_random(node: Node) -> bool:
     stochastic = node.declaration.param.pooling_param.pool == PoolingParameter.STOCHASTIC
     return node.layer.phase == TRAIN and (node.type == "Dropout" or stochastic)
+
+
+def decides(op: Op | None) -> bool:
+    """Whether rounding in the bottoms can change the tops by much."""
+    return isinstance(op, _DECIDING) or (isinstance(op, ops.Function) and op.name == "step")
 
 
 def to_blob(array: Array) -> Blob:

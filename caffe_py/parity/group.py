@@ -1,22 +1,14 @@
 """The layers between some of the reference's values and one more, run again with changes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-
-import numpy as np
 
 from ..blob import Blob
 from ..device import Array, Shape
 from ..net.node import Node
 from ..proto.caffe_pb2 import LayerParameter
 from ..registry import create_layer
-from .arrays import Precision
-from .graph import Graph, Run, Write, run, to_blob
-from .tolerances import Preset
-
-_ACCUMULATING = ("Convolution", "Deconvolution", "InnerProduct")
-_INPUT_SHARE = 1 / 8
-"""Of a convolution's rounding, the part that any layer may have on the values that it reads."""
+from .graph import Graph, Run, Write, run
 
 
 class Group:
@@ -25,19 +17,28 @@ class Group:
         graph: Graph,
         nodes: list[int],
         end: Write,
-        inputs: Mapping[Write, Blob],
+        read_inputs: Callable[[], Mapping[Write, Blob]],
         shapes: Mapping[Write, Shape],
     ) -> None:
-        self.graph, self.nodes, self.end, self.inputs = graph, nodes, end, inputs
-        self._shapes = shapes
+        self.graph, self.nodes, self.end, self.shapes = graph, nodes, end, shapes
+        self._read_inputs = read_inputs
+
+    @cached_property
+    def inputs(self) -> Mapping[Write, Blob]:
+        return self._read_inputs()
 
     @cached_property
     def _unchanged(self) -> dict[Write, Blob]:
         return self._evaluate(dict(self.inputs), {}, set(self.nodes))
 
+    @cached_property
+    def ending(self) -> tuple[Array, list[Blob]]:
+        """The output, and the last layer's bottoms. Whoever has them already may set this."""
+        return self._unchanged[self.end].host_array(), self.bottoms(self.end.node)
+
     @property
     def output(self) -> Array:
-        return self._unchanged[self.end].host_array()
+        return self.ending[0]
 
     def bottoms(self, node: int) -> list[Blob]:
         return self._bottoms(node, self._unchanged)
@@ -45,7 +46,7 @@ class Group:
     def _bottoms(self, node: int, values: Mapping[Write, Blob]) -> list[Blob]:
         """A bottom that is in no layer's way to the end is there only for its shape."""
         sources = self.graph.sources[node]
-        return [values[w] if w in values else Blob(self._shapes[w]) for w in sources]
+        return [values[w] if w in values else Blob(self.shapes[w]) for w in sources]
 
     def run(self, changes: Mapping[int, Run], inputs: Mapping[Write, Blob] | None = None) -> Array:
         """The output with other functions for some layers, and other values for some inputs."""
@@ -63,44 +64,27 @@ class Group:
         self, values: dict[Write, Blob], changes: Mapping[int, Run], stale: set[int]
     ) -> dict[Write, Blob]:
         for index in self.nodes:
-            node = self.graph.nodes[index]
-            if index in stale and node.type != "Input":
-                bottoms = self._bottoms(index, values)
-                tops = changes[index](bottoms) if index in changes else run(node, bottoms)
-                written = zip(self.graph.writes(index), tops, strict=True)
-                values.update((write, top) for write, top in written if write not in self.inputs)
+            if index in stale:
+                self._step(index, values, changes)
         return values
 
-    def rounded_otherwise(
-        self, precisions: Mapping[Write, Precision], preset: Preset, seed: int
-    ) -> Array:
-        """The output with the noise of the dump's precision and of a sound port's arithmetic."""
-        rng = np.random.default_rng(seed)
+    def walk(
+        self, changes: Mapping[int, Run], inputs: Mapping[Write, Blob]
+    ) -> Iterator[tuple[Write, Blob]]:
+        """Each value in turn, from a run of its own that keeps only what is still needed."""
+        values = {**self.inputs, **inputs}
+        for index in self.nodes:
+            self._step(index, values, changes)
+            yield from ((w, values[w]) for w in self.graph.writes(index) if w in values)
+            self.graph.release(index, values)
 
-        def noisy(node: Node) -> Run:
-            return lambda bottoms: [
-                to_blob(_with_noise(top.host_array(), preset, rng)) for top in run(node, bottoms)
-            ]
-
-        inputs = {}
-        for write, blob in self.inputs.items():
-            values = blob.host_array()
-            reach = precisions[write].around(values) + preset.rounding * _INPUT_SHARE * abs(values)
-            reach = np.where(values == np.round(values), 0, reach)  # labels, indices and zeros
-            inputs[write] = to_blob(values + reach * uniform(values.shape, rng))
-        nodes = self.graph.nodes
-        changes = {i: noisy(nodes[i]) for i in self.nodes if nodes[i].type in _ACCUMULATING}
-        return self.run(changes, inputs)
-
-
-def _with_noise(values: Array, preset: Preset, rng: np.random.Generator) -> Array:
-    axes = tuple(range(2 if values.ndim > 2 and not preset.is_per_tensor else 0, values.ndim))
-    peaks = np.abs(values).max(axes, keepdims=True, initial=0)
-    return np.asarray(values + preset.rounding * peaks * uniform(values.shape, rng))
-
-
-def uniform(shape: Shape, rng: np.random.Generator) -> Array:
-    return np.asarray(2 * rng.random(shape, np.float32) - 1)
+    def _step(self, index: int, values: dict[Write, Blob], changes: Mapping[int, Run]) -> None:
+        node = self.graph.nodes[index]
+        if node.type != "Input":
+            bottoms = self._bottoms(index, values)
+            tops = changes[index](bottoms) if index in changes else run(node, bottoms)
+            written = zip(self.graph.writes(index), tops, strict=True)
+            values.update((write, top) for write, top in written if write not in self.inputs)
 
 
 def variant(

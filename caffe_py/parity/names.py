@@ -24,6 +24,14 @@ class Match(NamedTuple):
     """What it may hold, in net order: the named write, then those that overwrite it."""
 
 
+class Names(NamedTuple):
+    matches: list[Match]
+    unmatched: list[str]
+    """The labels of all that is left out."""
+    strays: list[Entry]
+    """The entries that name nothing in the net, though the user did not ask to leave them out."""
+
+
 class _Target(NamedTuple):
     key: Key
     name: str
@@ -31,15 +39,12 @@ class _Target(NamedTuple):
     """A layer's tops, or a blob's first write."""
 
 
-def match_names(
-    dump: Dump, graph: Graph, name_map: NameMap | None
-) -> tuple[list[Match], list[str]]:
-    """The entries that name something in the net, and the labels of those that do not."""
+def match_names(dump: Dump, graph: Graph, name_map: NameMap | None) -> Names:
     if dump.recording:
         return _match_recording(dump.recording, graph)
     renamed = _read_map(name_map or {}, dump)
     index = _Index(graph, dump)
-    matches, unmatched = [], []
+    matches, unmatched, strays = [], [], []
     claimed: dict[Write, list[tuple[Entry, _Target]]] = {}
     for entry in dump.entries:
         name = renamed.get(entry.label, renamed.get(entry.name, entry.name))
@@ -47,6 +52,8 @@ def match_names(
         target = None if name is None else index.find(name, entry, is_mapped)
         if target is None or entry.top >= len(target.writes):
             unmatched.append(entry.label)
+            if name is not None:
+                strays.append(entry)
             continue
         write = target.writes[entry.top]
         for other, other_target in claimed.setdefault(write, []):
@@ -59,7 +66,7 @@ def match_names(
         chain = graph.chains[graph.blob(write)]
         later = {*chain[chain.index(write) :], graph.final(write)}
         matches.append(Match(entry, sorted(later)))
-    return matches, unmatched
+    return Names(matches, unmatched, strays)
 
 
 def _fold(name: str) -> str:
@@ -137,7 +144,7 @@ def _read_map(name_map: NameMap, dump: Dump) -> Mapping[str, str | None]:
     return pairs
 
 
-def _match_recording(recording: Recording, graph: Graph) -> tuple[list[Match], list[str]]:
+def _match_recording(recording: Recording, graph: Graph) -> Names:
     positions = recording.positions(graph.nodes)
     matches, used = [], set()
     for index, node in enumerate(graph.nodes):
@@ -152,4 +159,4 @@ def _match_recording(recording: Recording, graph: Graph) -> tuple[list[Match], l
                 matches.append(Match(entry, [write]))
                 used.add(place[0])
     layers = enumerate(recording.layers)
-    return matches, [layer.name for i, layer in layers if layer.tops and i not in used]
+    return Names(matches, [layer.name for i, layer in layers if layer.tops and i not in used], [])

@@ -1,8 +1,11 @@
-"""Works out whether each entry holds its value before or after the in-place layers on its blob."""
+"""Works out how many of the layers after its own each entry's value has been through.
+
+A port has one habit for all its names: they hold a layer's own output, or the value after the
+BatchNorm and Scale merged into it, or after all in-place layers. The values show which.
+"""
 
 import math
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +13,7 @@ import numpy as np
 from ..blob import Blob
 from ..device import Array, Shape
 from ..errors import CaffeError
+from ..plan import ops
 from .dumps import Entry
 from .graph import Graph, Write, adopt, run
 from .names import Match
@@ -23,23 +27,32 @@ _RECOGNISABLE = 0.5
 """A relative distance beyond which an entry does not even resemble a candidate."""
 
 
-class _Evidence(NamedTuple):
-    distances: list[float]
-    """From each candidate, relative to the entry's norm."""
-    digest: int
+def _as_named(graph: Graph, candidates: list[Write]) -> Write:
+    return candidates[0]
 
-    @property
-    def best(self) -> int:
-        return int(np.argmin(self.distances))
 
-    def allows(self, candidate: int) -> bool:
-        return self.distances[candidate] <= 2 * min(self.distances) + 1e-6
+def _merged(graph: Graph, candidates: list[Write]) -> Write:
+    return [candidates[0], *(w for w in graph.merged(candidates[0]) if w in candidates)][-1]
 
-    @property
-    def vote(self) -> str | None:
-        """None if the in-place layers make no difference."""
-        allowed = (self.allows(0), self.allows(-1))
-        return {(True, False): BEFORE, (False, True): AFTER, (False, False): BETWEEN}.get(allowed)
+
+def _norm_with_scale(graph: Graph, candidates: list[Write]) -> Write:
+    """Most frameworks have one layer for Caffe's BatchNorm and Scale."""
+    is_norm = isinstance(graph.ops[candidates[0].node], ops.Affine)
+    return _merged(graph, candidates) if is_norm else candidates[0]
+
+
+def _after_in_place(graph: Graph, candidates: list[Write]) -> Write:
+    return min(graph.final(candidates[0]), candidates[-1])
+
+
+def _after_all(graph: Graph, candidates: list[Write]) -> Write:
+    return candidates[-1]
+
+
+_HABITS: list[Callable[[Graph, list[Write]], Write]] = [
+    *(_after_in_place, _after_all, _as_named, _norm_with_scale, _merged)
+]
+"""Of those that fit equally well, the first counts."""
 
 
 def as_shape(array: Array, shape: Shape) -> Array | None:
@@ -56,74 +69,74 @@ def as_shape(array: Array, shape: Shape) -> Array | None:
     return array.reshape(shape)
 
 
-def placements(
-    graph: Graph,
-    matches: list[Match],
-    inputs: Mapping[Write, Blob],
-    tolerance: float,
-    progress: Progress,
-) -> list[Placement]:
-    """The likeliest reading of the dump, then any others worth trying should that one fail."""
-    fixed = {match.entry: match.candidates[0] for match in matches}
-    open_matches = [match for match in matches if len(match.candidates) > 1]
-    if not open_matches:
-        return [fixed]
-    evidence = _probe(graph, matches, inputs, progress)
-    distances = {entry: min(found.distances) for entry, found in evidence.items()}
-    certain = {entry for entry in evidence if distances[entry] <= max(5 * tolerance, 1e-3)}
-    resembling = {entry for entry in evidence if distances[entry] < _RECOGNISABLE}
-    votes = _votes(evidence, certain)
-    habit = max((AFTER, BEFORE), key=(votes or _votes(evidence, resembling)).__getitem__)
-    is_mixed = len(votes) > 1 or BETWEEN in votes
-    contents: dict[Write, set[int]] = {}
-    for entry, candidates in matches:
-        if entry in evidence:
-            contents.setdefault(candidates[-1], set()).add(evidence[entry].digest)
-
-    def usual(candidates: list[Write], habit: str) -> int:
-        # Entries of one chain that differ from each other cannot all hold its end.
-        return 0 if habit == BEFORE or len(contents.get(candidates[-1], ())) > 1 else -1
-
-    def likeliest(entry: Entry, candidates: list[Write]) -> int:
-        if entry not in evidence:
-            return 0
-        choice, found = usual(candidates, habit), evidence[entry]
-        trusted = entry in certain or (is_mixed and entry in resembling)
-        shares_chain = len(contents[candidates[-1]]) > 1
-        if shares_chain and not found.allows(-1):
-            return choice
-        return found.best if trusted and not found.allows(choice) else choice
-
-    def uniform(side: str) -> Placement:
-        return fixed | {m.entry: m.candidates[usual(m.candidates, side)] for m in open_matches}
-
-    # A dump that is consistent with itself comes first: a missing ReLU looks like an exception.
-    readings = [
-        uniform(habit),
-        fixed | {m.entry: m.candidates[likeliest(*m)] for m in open_matches},
-    ]
-    if not votes:
-        readings.append(uniform(AFTER if habit == BEFORE else BEFORE))
-    return [one for index, one in enumerate(readings) if one not in readings[:index]]
+def with_merged(graph: Graph, match: Match) -> Match:
+    """A name may stand for the layers that were merged into its own, in place or not."""
+    merged = graph.merged(match.candidates[0])
+    if not merged or graph.nodes[match.candidates[0].node].type == "Input":
+        return match
+    chain = graph.chains[graph.blob(merged[-1])]
+    later = chain[chain.index(merged[-1]) :]
+    return Match(match.entry, sorted({*match.candidates, *merged, *later}))
 
 
-def _votes(evidence: Mapping[Entry, _Evidence], voters: set[Entry]) -> Counter[str]:
-    return Counter(vote for entry in voters if (vote := evidence[entry].vote))
+class Readings(NamedTuple):
+    placements: list[Placement]
+    """The likeliest, then any others worth trying should that one fail."""
+    is_lone: bool
+    """Whether the habit rests on a single entry."""
 
 
-def describe(matches: list[Match], placement: Placement) -> dict[str, str]:
+def readings(
+    graph: Graph, matches: list[Match], inputs: Mapping[Write, Blob], progress: Progress
+) -> Readings:
+    habits = [{m.entry: habit(graph, m.candidates) for m in matches} for habit in _HABITS]
+    if all(len(match.candidates) == 1 for match in matches):
+        return Readings(habits[:1], is_lone=False)
+    fits = {}
+    for entry, distances in _probe(graph, matches, inputs, progress).items():
+        nearest = min(distances.values())
+        fitting = [write for write in distances if _fits(distances[write], nearest)]
+        if nearest < _RECOGNISABLE and len(fitting) < len(distances):
+            fits[entry] = fitting
+    votes = [sum(habit[entry] in fits[entry] for entry in fits) for habit in habits]
+    best = [habit for habit, count in zip(habits, votes, strict=True) if count == max(votes)]
+
+    # An entry that stops short of the habit looks just like a missing layer. It is taken as it is
+    # only if a later entry will show whether that layer ran.
+    sources = [w.node for m in matches for w in graph.value_sources(m.candidates[0].node)]
+    shown = set(graph.behind(sources, (), shapes=False))
+    exceptions = {
+        entry: fitting[-1]
+        for entry, fitting in fits.items()
+        if best[0][entry] not in fitting
+        and (fitting[-1] > best[0][entry] or best[0][entry].node in shown)
+    }
+    found = [best[0], best[0] | exceptions, *(best[1:] if not fits else ())]
+    return Readings([one for i, one in enumerate(found) if one not in found[:i]], len(fits) == 1)
+
+
+def _fits(distance: float, nearest: float) -> bool:
+    return distance <= 2 * nearest + 1e-6
+
+
+def describe(graph: Graph, matches: list[Match], placement: Placement) -> dict[str, str]:
     sides = {}
-    for entry, candidates in matches:
-        if len(candidates) > 1:
-            ends = {candidates[0]: BEFORE, candidates[-1]: AFTER}
-            sides[entry.name] = ends.get(placement[entry], BETWEEN)
+    for entry, (named, *_) in matches:
+        write = placement[entry]
+        if graph.final(write) != write:
+            sides[entry.name] = BEFORE if write == named else BETWEEN
+        elif write != named:
+            sides[entry.name] = AFTER
     return sides
 
 
 def _probe(
     graph: Graph, matches: list[Match], inputs: Mapping[Write, Blob], progress: Progress
-) -> dict[Entry, _Evidence]:
-    """Run the net, taking up the reference's values wherever it is clear what they are."""
+) -> dict[Entry, dict[Write, float]]:
+    """Each entry's distance from its candidates, relative to its norm.
+
+    The net is run, taking up the reference's values wherever it is clear what they are.
+    """
     by_end: dict[Write, list[Match]] = {}
     for match in matches:
         if match.candidates[0] not in inputs:  # it would only be compared with itself
@@ -147,9 +160,10 @@ def _probe(
                     values[write] = adopt(array)
                 if write in wanted:
                     sample = _sample(array)
-                    distances = [_distance(samples[each], sample) for each in candidates]
-                    evidence[entry] = _Evidence(distances, hash(sample.tobytes()))
-                    if array.shape == ours.shape and evidence[entry].allows(-1):
+                    distances = {each: _distance(samples[each], sample) for each in candidates}
+                    evidence[entry] = distances
+                    is_end = _fits(distances[write], min(distances.values()))
+                    if array.shape == ours.shape and is_end:
                         values[write] = adopt(array)
         graph.release(index, values)
     return evidence

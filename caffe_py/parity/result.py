@@ -2,16 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Literal, TypeAlias
 
 from ..device import Array, Shape
 from .metrics import Metrics
 
-Status: TypeAlias = Literal["ok", "failed", "input", "grouped", "skipped"]
+Status: TypeAlias = Literal["ok", "failed", "inconclusive", "input", "grouped", "skipped"]
 """A grouped layer is not in the reference, and is checked with a later one that is."""
 
 
-AMPLIFIES = "the tolerance was raised, because it amplifies the rounding of its inputs"
+class Verdict(StrEnum):
+    PASS = "PASS"
+    FAIL = "FAIL"
+    INCONCLUSIVE = "INCONCLUSIVE"
+
+
 ON_OUR_INPUT = "judged on caffe-py's value of an input, because the reference's own failed"
 RANDOM = "it depends on random numbers"
 NOT_FINITE = "the reference's input to it is not finite"
@@ -25,12 +31,29 @@ def listed(names: Sequence[str], most: int = 6) -> str:
 
 @dataclass(frozen=True)
 class Finding:
-    """Something about the model's files, rather than about one comparison."""
+    """Something about the files or the whole pass, rather than about one comparison."""
 
     kind: str
     message: str
     layers: list[str] = field(default_factory=list)
     fails: bool = False
+    is_doubt: bool = False
+    """Whether it keeps a check in which nothing fails from passing."""
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """How a layer stands against the rule, beside its largest error and `tolerance`."""
+
+    rms_error: float
+    rms_tolerance: float
+    """As fractions of the RMS value."""
+    is_raised: bool
+    """Whether it passes only because a simulated sound port has such errors."""
+    is_too_coarse: bool
+    """Whether the reference was stored with too few digits to judge it."""
+    channels: str
+    """Those that are beyond their allowance, in words, if only some are."""
 
 
 @dataclass(frozen=True)
@@ -73,16 +96,18 @@ class LayerResult:
     shape: Shape
     status: Status
     own: Metrics | None = None
-    """The error when it is fed the reference's inputs. This alone decides."""
+    """The error when it is fed the reference's inputs."""
     accumulated: Metrics | None = None
     """The error of a whole forward pass from the net's input."""
     tolerance: float | None = None
+    """The allowance for the largest own error."""
     entry: str | None = None
     """Its name in the reference."""
     group: list[str] = field(default_factory=list)
-    """If it failed, the layers that the reference cannot tell apart; it is the last of them."""
+    """Unless it is ok, the layers that the reference cannot tell apart; it is the last of them."""
     cause: Cause | None = None
     notes: list[str] = field(default_factory=list)
+    allowance: Allowance | None = None
     error_map: ErrorMap | None = field(default=None, repr=False)
     boxes: Boxes | None = field(default=None, repr=False)
     accumulated_boxes: Boxes | None = field(default=None, repr=False)
@@ -118,13 +143,29 @@ class ParityResult:
         return summary(self)
 
     @property
+    def verdict(self) -> Verdict:
+        if self.failures or any(finding.fails for finding in self.findings):
+            return Verdict.FAIL
+        has_doubts = self.unsettled or any(finding.is_doubt for finding in self.findings)
+        if has_doubts or not any(row.status == "ok" for row in self.layers):
+            return Verdict.INCONCLUSIVE
+        return Verdict.PASS
+
+    @property
     def passed(self) -> bool:
-        clean = not self.failures and not any(finding.fails for finding in self.findings)
-        return clean and any(row.status == "ok" for row in self.layers)
+        return self.verdict == Verdict.PASS
+
+    def _with_status(self, status: Status) -> list[LayerResult]:
+        return [row for row in (*self.layers, *self.gradients) if row.status == status]
 
     @property
     def failures(self) -> list[LayerResult]:
-        return [row for row in (*self.layers, *self.gradients) if row.status == "failed"]
+        return self._with_status("failed")
+
+    @property
+    def unsettled(self) -> list[LayerResult]:
+        """Those whose error is too large to pass, but may be a sound port's."""
+        return self._with_status("inconclusive")
 
     @property
     def diverged(self) -> list[list[str]]:
@@ -135,4 +176,4 @@ class ParityResult:
 
     @property
     def not_compared(self) -> list[LayerResult]:
-        return [row for row in (*self.layers, *self.gradients) if row.status == "skipped"]
+        return self._with_status("skipped")

@@ -127,12 +127,13 @@ def test_winograds_rounding_passes(ssd, rng, kept):
     assert ssd.check({name: dump[name] for name in kept or dump}).passed
 
 
-def test_rounding_under_a_dead_relu_is_judged_against_what_went_in(small):
+@pytest.mark.parametrize(("alive", "verdict"), [(1e-3, "PASS"), (1e-5, "INCONCLUSIVE")])
+def test_rounding_under_a_dead_relu_passes_up_to_the_ceiling(small, alive, verdict):
     model = small("c Convolution data c", "s Power c c power_param { shift: -1 }", "r ReLU c c")
     peak = model.port("layers")["c"].max()
-    model.deploy.write_text(model.deploy.read_text().replace("-1", f"{1e-4 - peak:.9f}"))
+    model.deploy.write_text(model.deploy.read_text().replace("-1", f"{alive - peak:.9f}"))
     result = model.check(model.port(after={"c": lambda top: top * (1 + 3e-7)}))
-    assert result.passed and result["r"].own.relative_error > 1e-3
+    assert result.verdict == verdict and result["r"].own.relative_error > 5e-4
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])

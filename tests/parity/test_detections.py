@@ -27,7 +27,7 @@ def judge(small):
 
 def test_order_and_padding_do_not_matter(judge):
     assert judge([0.9, 0.8, 0.7], [2, 0, [0] * 7, 1]).status == "ok"
-    assert judge([0.1, 0.1, 0.1], [[0, -1, -1, -1, -1, -1, -1]]).status == "ok"
+    assert judge([0.1, 0.1, 0.1], [[0, -1, -1, -1, -1, -1, -1]]).status == "skipped"
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,12 @@ from ...extras import require
 from ...net import Net
 from ...net.node import Node
 from ...parity.arrays import Stored
-from ...parity.comparison import Comparison, compare
+from ...parity.channels import whole
+from ...parity.comparison import meter_for
+from ...parity.graph import decides
 from ...parity.metrics import Metrics
+from ...parity.rule import Errors, Ruling
+from ...parity.tolerances import FLOAT32
 from ...plan import ops
 from .export import output_names
 
@@ -25,16 +29,13 @@ if TYPE_CHECKING:
 TOLERANCE = 1e-3
 """As a share of a blob's peak. The rounding of all layers adds up in it."""
 
-_DECIDING = (
-    *(ops.Detect, ops.Propose, ops.ArgMax, ops.PoolWithPositions),
-    *(ops.RoIPool, ops.PositionSensitivePool),
-)
+_PRESET = FLOAT32.with_tolerance(TOLERANCE)
 
 
 class Finding(NamedTuple):
     blob: str
     shape: Shape
-    comparison: Comparison
+    comparison: Ruling
 
 
 def check_onnx(
@@ -93,8 +94,7 @@ def _decides(node: Node) -> bool:
     The bottoms of such a layer are compared, and then ours runs on ONNX Runtime's.
     """
     op = node.layer.describe(node.bottom, node.top)
-    is_step = isinstance(op, ops.Function) and op.name == "step" and node.top != node.bottom
-    return is_step or isinstance(op, _DECIDING)
+    return decides(op) and node.top != node.bottom
 
 
 @contextmanager
@@ -155,11 +155,13 @@ def _random_input(net: Net, name: str, rng: np.random.Generator) -> Array:
     return rng.standard_normal(blob.shape)
 
 
-def _compare(writer: Node, ours: Array, theirs: Array) -> Comparison:
-    if ours.shape != theirs.shape and writer.type != "DetectionOutput":
+def _compare(writer: Node, ours: Array, theirs: Array) -> Ruling:
+    op = writer.layer.describe(writer.bottom, writer.top)
+    if ours.shape != theirs.shape and not isinstance(op, ops.Detect):
         problem = f"ONNX Runtime gives the shape {theirs.shape}, not {ours.shape}"
-        return Comparison(Metrics(math.inf, problem=problem), TOLERANCE)
+        return Ruling(Errors(Metrics(math.inf, problem=problem)), _PRESET)
     if ours.shape == theirs.shape:
         undefined = np.isnan(ours) & np.isnan(theirs)  # as the logarithm of a negative input is
         ours, theirs = np.where(undefined, 0, ours), np.where(undefined, 0, theirs)
-    return compare(writer, writer.bottom, ours, Stored(theirs), TOLERANCE)
+    meter = meter_for(writer, op, ours, writer.bottom, whole(ours.shape), TOLERANCE)
+    return Ruling(meter.errors(Stored(theirs)), _PRESET)

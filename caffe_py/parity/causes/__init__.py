@@ -5,9 +5,7 @@ from contextlib import suppress
 from itertools import islice
 
 from ...errors import CaffeError
-from ..arrays import Stored
-from ..comparison import compare
-from ..group import Group
+from ..comparison import Comparison
 from ..result import Cause
 from . import by_layer, general
 from .trial import Trial
@@ -18,25 +16,21 @@ _IMPROVEMENT = 4
 """A cause must cut the error by this factor, and not just nudge it under the tolerance."""
 
 
-def find_cause(groups: list[Group], stored: Stored, tolerance: float) -> Cause | None:
+def find_cause(comparisons: list[Comparison]) -> Cause | None:
     """Try the cheap and particular explanations before the costly and general ones."""
     for trials in (general.of_output, by_layer.trials, general.of_values, general.inside):
-        for group in groups:
+        for each in comparisons:
             with suppress(CaffeError):
-                if cause := _first_success(trials(group, stored), group, stored, tolerance):
+                if cause := _first_success(trials(each.group, each.stored), each):
                     return cause
     return None
 
 
-def _first_success(
-    trials: Iterator[Trial], group: Group, stored: Stored, tolerance: float
-) -> Cause | None:
-    node, bottoms = group.graph.nodes[group.end.node], group.bottoms(group.end.node)
-    before = compare(node, bottoms, group.output, stored, tolerance).metrics.needed_tolerance
-    for trial in islice(trials, max(_MOST_LAYER_RUNS // len(group.nodes), _FEWEST_TRIALS)):
+def _first_success(trials: Iterator[Trial], comparison: Comparison) -> Cause | None:
+    most = max(_MOST_LAYER_RUNS // len(comparison.group.nodes), _FEWEST_TRIALS)
+    for trial in islice(trials, most):
         with suppress(CaffeError):
-            target = Stored(stored.array, max(stored.precision, trial.precision, key=sum))
-            after = compare(node, bottoms, trial.output(), target, tolerance)
-            if after.passed and after.metrics.needed_tolerance * _IMPROVEMENT < before:
+            after = comparison.excess(trial.output(), trial.precision)
+            if after <= 1 and after * _IMPROVEMENT < comparison.ruling.excess:
                 return trial.cause
     return None

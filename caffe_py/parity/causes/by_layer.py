@@ -14,10 +14,10 @@ from ...device import Array
 from ...net.node import Node
 from ...proto.caffe_pb2 import LayerParameter, PoolingParameter
 from ..arrays import Stored
-from ..detections import COLUMNS, real_rows
 from ..graph import Run, run, to_blob
 from ..group import Group, variant
 from ..result import Cause
+from ..rows import detection_rows
 from .trial import Trial, fit
 
 _OLD_FORK = "the SSD fork before November 2016"
@@ -185,9 +185,9 @@ def _detection_output(node: Node, reference: Array | None) -> Iterator[Change]:
 
     wording = f"the boxes are clipped to the image, as {_OLD_FORK} does"
     yield Change("old_ssd_fork", wording, _then(partial(run, node), clipped))
-    if reference is None or reference.size % COLUMNS or not np.isfinite(reference).all():
+    rows = None if reference is None else detection_rows(reference)
+    if rows is None or not np.isfinite(rows).all():
         return
-    rows = real_rows(reference)
     param = node.layer.layer_param.detection_output_param
     # The least threshold that keeps the reference's boxes, and round numbers above it.
     least = _largest_overlap(rows)

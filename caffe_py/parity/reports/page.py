@@ -28,19 +28,19 @@ def _asset(name: str) -> str:
 def to_html(result: ParityResult) -> str:
     script = _asset("page.js")
     details = {"model": result.model, "reference": result.reference, **result.details}
-    notes = [(f.message, "fault" if f.fails else "warning") for f in result.findings]
+    notes = [(f.message, "fault" if f.fails else "warning") for f in wording.findings(result)]
     notes += [(line, "remark") for line in wording.remarks(result)]
     page = Template(_asset("page.html")).substitute(
         style=_asset("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         name=escape(Path(result.model).name),
-        outcome="pass" if result.passed else "fail",
+        outcome=result.verdict.lower(),
         verdict=escape(wording.verdict(result)),
         details=_definitions({label.capitalize(): value for label, value in details.items()}),
         notes="".join(f'<li class="{style}">{escape(text)}</li>' for text, style in notes),
         depth=charts.error_by_depth(result.layers),
-        failures="".join(_failure(result, row) for row in result.failures),
+        failures="".join(_failure(result, row) for row in (*result.failures, *result.unsettled)),
         detections="".join(_detections(result, row) for row in result.layers),
         tables=_table("Layers", "Blob", result.layers)
         + _table("Gradients", "Of", result.gradients),
@@ -67,7 +67,7 @@ def _failure(result: ParityResult, row: LayerResult) -> str:
         histogram = charts.histogram(errors, row.tolerance or 0)
         pictures += _figure(histogram, "Values by error, as a fraction of the peak (log scales)")
     return (
-        f'<section class="failure"><div><h2>{escape(wording.title(result, row))} '
+        f'<section class="failure {row.status}"><div><h2>{escape(wording.title(result, row))} '
         f"<small>{escape(row.type)}</small></h2>{cause_line}{_definitions(facts)}</div>"
         f"{pictures}</section>"
     )

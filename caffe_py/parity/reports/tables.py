@@ -7,16 +7,17 @@ import math
 from dataclasses import asdict, fields
 
 from ..metrics import Metrics
-from ..result import LayerResult, ParityResult
-from .wording import shape_of
+from ..result import Allowance, LayerResult, ParityResult
+from .wording import shape_of, verdict
 
 JSON_VERSION = 1
 
 _METRICS = [field.name for field in fields(Metrics)]
+_ALLOWANCE = [field.name for field in fields(Allowance)]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def _measures(metrics: Metrics | None) -> dict[str, object] | None:
+def _measures(metrics: Metrics | Allowance | None) -> dict[str, object] | None:
     """JSON has no NaN or infinity, so they are null."""
     if metrics is None:
         return None
@@ -31,6 +32,7 @@ def _record(row: LayerResult) -> dict[str, object]:
     return {name: getattr(row, name) for name in plain} | {
         "own": _measures(row.own),
         "accumulated": _measures(row.accumulated),
+        "allowance": _measures(row.allowance),
         "cause": row.cause and asdict(row.cause),
     }
 
@@ -38,6 +40,8 @@ def _record(row: LayerResult) -> dict[str, object]:
 def to_json(result: ParityResult) -> str:
     report = {
         "version": JSON_VERSION,
+        "verdict": result.verdict,
+        "summary": verdict(result),
         "passed": result.passed,
         "diverged": result.diverged,
         "model": result.model,
@@ -63,7 +67,7 @@ def to_csv(result: ParityResult) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     first, last = ["layer", "type", "pass", "blob", "shape", "status"], ["cause", "notes"]
-    writer.writerow([*first, *_METRICS, "accumulated_error", "tolerance", *last])
+    writer.writerow([*first, *_METRICS, "accumulated_error", "tolerance", *last, *_ALLOWANCE])
     for direction, rows in (("forward", result.layers), ("backward", result.gradients)):
         for row in rows:
             cells = (
@@ -71,6 +75,7 @@ def to_csv(result: ParityResult) -> str:
                 *(row.own and getattr(row.own, name) for name in _METRICS),
                 *(row.accumulated and row.accumulated.relative_error, row.tolerance),
                 *(row.cause and row.cause.description, "; ".join(row.notes)),
+                *(row.allowance and getattr(row.allowance, name) for name in _ALLOWANCE),
             )
             writer.writerow(map(_cell, cells))
     return text.getvalue()

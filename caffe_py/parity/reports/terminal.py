@@ -8,15 +8,21 @@ from rich.console import Console
 from rich.text import Text
 
 from ...errors import printable
-from ..result import LayerResult, ParityResult
+from ..result import LayerResult, ParityResult, Verdict
 from . import wording
 
 _STYLES = {
     "ok": "green",
     "failed": "bold red",
+    "inconclusive": "bold yellow",
     "input": "dim",
     "grouped": "dim",
     "skipped": "yellow",
+}
+_BADGES = {
+    Verdict.PASS: "bold green",
+    Verdict.FAIL: "bold red",
+    Verdict.INCONCLUSIVE: "bold yellow",
 }
 
 
@@ -32,6 +38,7 @@ _REST = (
     _Column("Type", lambda row: row.type, is_optional=True),
     _Column("Shape", wording.shape_of, is_optional=True),
     _Column("Own", lambda row: wording.error_of(row.own), "right"),
+    _Column("SQNR", wording.sqnr_of, "right", is_optional=True),
     _Column("Accumulated", lambda row: wording.error_of(row.accumulated), "right"),
     _Column("Result", wording.status_of),
 )
@@ -56,16 +63,15 @@ def print_report(result: ParityResult, console: Console | None = None, rows: boo
     say()
     for line in wording.remarks(result):
         say((line, "dim"))
-    for finding in result.findings:
+    for finding in wording.findings(result):
         say((finding.message, "bold red" if finding.fails else "yellow"))
-    for row in result.failures:
+    for row in (*result.failures, *result.unsettled):
         say()
-        say((wording.title(result, row), "bold red"), (f"  {row.type}", "dim"))
+        say((wording.title(result, row), _STYLES[row.status]), (f"  {row.type}", "dim"))
         for label, text in wording.facts(row).items():
-            say((f"  {label:<15}", "dim"), (text, "bold" if label == "Likely cause" else ""))
+            say((f"  {label:<16}", "dim"), (text, "bold" if label == "Likely cause" else ""))
     say()
-    badge = ("PASS", "bold green") if result.passed else ("FAIL", "bold red")
-    say(badge, (f"  {wording.verdict(result)}", "bold"))
+    say((result.verdict, _BADGES[result.verdict]), (f"  {wording.verdict(result)}", "bold"))
 
 
 def _print_table(console: Console, rows: list[LayerResult], columns: list[_Column]) -> None:

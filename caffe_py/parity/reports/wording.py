@@ -4,7 +4,10 @@ import math
 from collections import Counter
 
 from ..metrics import Metrics
-from ..result import AMPLIFIES, LayerResult, ParityResult, listed
+from ..result import Finding, LayerResult, ParityResult, Verdict, listed
+
+_OF_THE_PASS = ("forward", "drift", "not_finite")
+_SHORT_GROUP = 4
 
 
 def number(value: float) -> str:
@@ -17,14 +20,17 @@ def error_of(metrics: Metrics | None) -> str:
     return "differs" if metrics.problem else number(metrics.relative_error)
 
 
+def sqnr_of(row: LayerResult) -> str:
+    return f"{row.own.sqnr:.0f} dB" if row.own and math.isfinite(row.own.sqnr) else ""
+
+
 def shape_of(row: LayerResult) -> str:
     return "x".join(map(str, row.shape)) or "scalar"
 
 
 def status_of(row: LayerResult) -> str:
-    return {"failed": "FAILED", "grouped": "grouped", "skipped": "not compared"}.get(
-        row.status, row.status
-    )
+    words = {"failed": "FAILED", "inconclusive": "INCONCLUSIVE", "skipped": "not compared"}
+    return words.get(row.status, row.status)
 
 
 def plural(count: int, noun: str) -> str:
@@ -32,28 +38,70 @@ def plural(count: int, noun: str) -> str:
 
 
 def verdict(result: ParityResult) -> str:
-    if result.passed:
-        checked = sum(row.status in ("ok", "grouped") for row in result.layers)
-        total = sum(row.status != "input" for row in result.layers)
-        gradients = sum(row.status == "ok" for row in result.gradients)
-        rows = (row for row in (*result.layers, *result.gradients) if AMPLIFIES not in row.notes)
-        errors = (row.own.relative_error for row in rows if row.own)
-        return (
-            f"{checked} of {plural(total, 'layer')}"
-            + f" and {plural(gradients, 'gradient')}" * bool(gradients)
-            + f" match the reference. The largest own error is {number(max(errors, default=0))}."
-        )
+    match result.verdict:
+        case Verdict.PASS:
+            return _passing(result)
+        case Verdict.FAIL:
+            return _failing(result)
+    doubts = [finding.message for finding in result.findings if finding.is_doubt]
+    doubts += [f"{title(result, row)}: {_advice(row)}" for row in result.unsettled]
+    return doubts[0] if doubts else "No layer could be compared. Dump others, for another input."
+
+
+def _passing(result: ParityResult) -> str:
+    checked = [row for row in result.layers if row.status in ("ok", "grouped")]
+    total = sum(row.status != "input" for row in result.layers)
+    text = f"{len(checked)} of {plural(total, 'layer')}"
+    if gradients := sum(row.status == "ok" for row in result.gradients):
+        text += f" and {plural(gradients, 'gradient')}"
+    text += " match the reference"
+    if len(checked) < total:
+        text += f", as far as {checked[-1].name}"
+    errors = [row.own.relative_error for row in (*result.layers, *result.gradients) if row.own]
+    text += f". The largest own error is {number(max(errors))}."
+    if raised := _raised(result):
+        text += f" A sound port's noise raised {plural(len(raised), 'allowance')}."
+    return text
+
+
+def _failing(result: ParityResult) -> str:
     parts = []
     if groups := result.diverged:
         noun = "layer" if all(len(group) == 1 for group in groups) else "group"
         parts.append(f"{plural(len(groups), noun)} diverged, first at {span(groups[0])}.")
-    if faults := sum(finding.fails for finding in result.findings):
-        parts.append(f"The audit found {plural(faults, 'fault')}.")
-    return " ".join(parts) or "No layer could be compared."
+    faults = [finding for finding in result.findings if finding.fails]
+    parts += [finding.message for finding in faults if finding.kind in _OF_THE_PASS]
+    if count := sum(finding.kind not in _OF_THE_PASS for finding in faults):
+        parts.append(f"The audit found {plural(count, 'fault')}.")
+    parts += [finding.message for finding in result.findings if finding.kind == "lower_precision"]
+    return " ".join(parts)
+
+
+def findings(result: ParityResult) -> list[Finding]:
+    """Those that the verdict does not tell already."""
+    told = verdict(result)
+    return [finding for finding in result.findings if finding.message not in told]
+
+
+def _advice(row: LayerResult) -> str:
+    if row.allowance and row.allowance.is_too_coarse:
+        return "The reference has too few digits for these values. Dump them with more."
+    text = "The error is too large to pass, but a sound port's noise could be as large."
+    if len(row.group) > _SHORT_GROUP:
+        return f'{text} Dump layers inside this group, such as "{row.group[len(row.group) // 2]}".'
+    return f"{text} Try another input, or keep this layer at a higher precision."
+
+
+def _raised(result: ParityResult) -> list[str]:
+    return [
+        f'"{row.name}" to {row.tolerance:.1e} (RMS {row.allowance.rms_tolerance:.1e})'
+        for row in (*result.layers, *result.gradients)
+        if row.allowance and row.allowance.is_raised
+    ]
 
 
 def span(group: list[str]) -> str:
-    if len(group) <= 4:
+    if len(group) <= _SHORT_GROUP:
         return " + ".join(group)
     return f"{group[0]} ... {group[-1]} ({len(group)} layers)"
 
@@ -64,7 +112,7 @@ def title(result: ParityResult, row: LayerResult) -> str:
 
 
 def facts(row: LayerResult) -> dict[str, str]:
-    """What there is to say about a failing row."""
+    """What there is to say about a row that is not ok."""
     found = {}
     if own := row.own:
         if own.problem:
@@ -75,8 +123,20 @@ def facts(row: LayerResult) -> dict[str, str]:
         if own.worst_index is not None and own.max_error:
             values = f"caffe-py {own.ours:.7g}, reference {own.reference:.7g}"
             found["Worst value"] = f"at {list(own.worst_index)}: {values}"
-        if math.isfinite(own.needed_tolerance):
+        if row.tolerance is not None and row.tolerance < own.needed_tolerance < math.inf:
             found["Would pass at"] = f"{_round_up(own.needed_tolerance)}, not {row.tolerance:.1e}"
+    if (allowance := row.allowance) and allowance.rms_error > allowance.rms_tolerance:
+        found["RMS error"] = f"{allowance.rms_error:.1e}; {allowance.rms_tolerance:.1e} is allowed"
+    if allowance and allowance.channels:
+        found["Wrong channels"] = allowance.channels
+    if row.boxes and (row.boxes.only_ours.any() or row.boxes.only_reference.any()):
+        ours, theirs = row.boxes.only_ours, row.boxes.only_reference
+        found["Boxes"] = (
+            f"{theirs.sum()} of the reference's {len(theirs)} are not among caffe-py's "
+            f"{len(ours)}, which has {ours.sum()} of its own"
+        )
+    if row.status == "inconclusive":
+        found["To settle it"] = _advice(row)
     if row.cause:
         found["Likely cause"] = row.cause.description
     return found
@@ -96,6 +156,8 @@ def remarks(result: ParityResult) -> list[str]:
         which = f": {listed(names)}" if rank or count == 1 else ""
         holds = f"hold{'s' * (count == 1)} the value {side} the in-place layers"
         lines.append(f"{plural(count, 'name')} {holds}{which}.")
+    if raised := _raised(result):
+        lines.append(f"Allowances raised for a sound port's noise: {', '.join(raised)}.")
     noted = (row for row in (*result.layers, *result.gradients) if row.status == "ok")
     by_note: dict[str, list[str]] = {}
     for row in noted:
@@ -112,9 +174,9 @@ def remarks(result: ParityResult) -> list[str]:
 
 
 def summary(result: ParityResult) -> str:
-    lines = [f"{'PASS' if result.passed else 'FAIL'}: {verdict(result)}"]
-    lines += [finding.message for finding in result.findings]
-    for row in result.failures:
+    lines = [f"{result.verdict}: {verdict(result)}"]
+    lines += [finding.message for finding in findings(result)]
+    for row in (*result.failures, *result.unsettled):
         lines.append(title(result, row))
         lines += [f"  {label}: {text}" for label, text in facts(row).items()]
     return "\n".join([*lines, *remarks(result)])

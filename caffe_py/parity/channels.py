@@ -1,0 +1,81 @@
+"""Which channel of which layer each value of an output belongs to, even after it was flattened."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ..device import Array, Shape
+from ..errors import CaffeError
+from ..plan import ops
+from .graph import Graph, Write, run, to_blob
+
+_MOVING = (ops.Reshape, ops.Transpose, ops.Concat)
+_MOST_LISTED = 8
+
+
+class Channels(NamedTuple):
+    numbers: Array
+    """Each value's channel, in a shape that broadcasts to the output's."""
+    owners: list[tuple[str, int]]
+    """The layers whose channels are numbered in turn, and how many each has."""
+
+    def sums(self, first: Array, second: Array) -> Array:
+        """For each channel, the sum of the products of two arrays of the output's shape."""
+        axes = list(range(first.ndim))
+        kept = [axis for axis in axes if self.numbers.shape[axis] > 1]
+        products = np.einsum(first, axes, second, axes, kept, dtype=np.float64)
+        count = sum(count for _, count in self.owners)
+        return np.bincount(self.numbers.ravel(), products.ravel(), count)
+
+    def describe(self, chosen: Array) -> str:
+        """As in '2, 5 of the 12 of "conv1"'."""
+        parts, start = [], 0
+        for name, count in self.owners:
+            own = (chosen[(chosen >= start) & (chosen < start + count)] - start).tolist()
+            start += count
+            more = f" and {len(own) - _MOST_LISTED} more" if len(own) > _MOST_LISTED else ""
+            which = "all" if len(own) == count else ", ".join(map(str, own[:_MOST_LISTED])) + more
+            if own:
+                parts.append(f'{which} of the {count} of "{name}"')
+        return "; ".join(parts)
+
+
+def along(name: str, shape: Shape, axis: int = 1) -> Channels:
+    """An array that lacks the axis is one channel."""
+    sizes = [size if i == axis else 1 for i, size in enumerate(shape)]
+    count = shape[axis] if axis < len(shape) else 1
+    return Channels(np.arange(count).reshape(sizes), [(name, count)])
+
+
+def whole(shape: Shape) -> Channels:
+    return along("", shape, axis=len(shape))
+
+
+def channels_of(graph: Graph, write: Write, shapes: Mapping[Write, Shape]) -> Channels:
+    """An image's own channels. Those of any other output are traced back to images."""
+    node, shape = graph.nodes[write.node], shapes[write]
+    is_image = len(shape) == 4 and not isinstance(graph.ops[write.node], ops.Transpose)
+    if is_image or write.node not in graph.varying:
+        return along(node.name, shape)
+    owners: list[tuple[str, int]] = []
+    try:
+        numbers = _traced(graph, write, shapes, owners)
+    except (CaffeError, RecursionError):  # the reference's shapes do not fit together
+        return along(node.name, shape)
+    return Channels(numbers, owners) if numbers.shape == shape else along(node.name, shape)
+
+
+def _traced(
+    graph: Graph, write: Write, shapes: Mapping[Write, Shape], owners: list[tuple[str, int]]
+) -> Array:
+    """Layers that only move values are run on their channels' numbers."""
+    node, op, sources = graph.nodes[write.node], graph.ops[write.node], graph.sources[write.node]
+    if isinstance(op, ops.Softmax):
+        return _traced(graph, sources[0], shapes, owners)
+    if isinstance(op, _MOVING):
+        bottoms = [to_blob(_traced(graph, source, shapes, owners)) for source in sources]
+        return run(node, bottoms)[write.top].host_array().astype(np.intp)
+    own, start = along(node.name, shapes[write]), sum(count for _, count in owners)
+    owners += own.owners
+    return np.broadcast_to(start + own.numbers, shapes[write])

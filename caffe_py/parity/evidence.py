@@ -1,0 +1,77 @@
+"""Why a reference in which nothing fails may still not show that the port is right."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from ..blob import Blob
+from ..errors import CaffeError
+from .dumps import Entry
+from .forward import ForwardCheck
+from .graph import Write
+from .names import Match
+from .result import Finding, listed
+
+_FEWEST_VALUES = 4
+"""One box's corners."""
+
+
+def doubts(
+    forward: ForwardCheck, inputs: Mapping[Write, Blob], strays: list[Entry], lone: list[Match]
+) -> Iterator[Finding]:
+    """`strays` name nothing in the net. `lone` are the matches, if no two of them show a habit."""
+    graph = forward.graph
+    computed = {i for i in graph.varying if graph.nodes[i].type not in ("Input", "Split")}
+    unseen = sorted(i for i in computed if forward.statuses[i] == "skipped")
+    if computed and len(unseen) == len(computed):
+        yield _doubt(
+            "no_evidence",
+            "No layer that depends on the input could be compared. Dump the net's outputs or the "
+            "layers before them, for an input in which there is something to find.",
+        )
+    if computed and _is_constant(max(inputs.values(), key=lambda blob: blob.count)):
+        yield _doubt(
+            "constant_input",
+            "The input is constant, which hides most faults. Feed a photo or random values.",
+        )
+    if unseen and (suspects := _possible_outputs(forward, unseen, strays)):
+        yield _doubt(
+            "unmatched_outputs",
+            f"The net's outputs were not all compared, and {listed(suspects)} may be them. Give "
+            "each its name in the net with a mapping file (--map), or null to leave it out.",
+        )
+    for entry, (named, *_) in lone:
+        last = graph.final(named)
+        is_output = last not in graph.readers and last.node in unseen
+        if is_output and entry.name == graph.blob_name(named):
+            yield _doubt(
+                "unfinished_output",
+                f'"{entry.label}" is an output of the net, but holds the value before '
+                f'"{graph.nodes[last.node].name}". Dump the port\'s final value.',
+            )
+
+
+def _doubt(kind: str, message: str) -> Finding:
+    return Finding(kind, message, is_doubt=True)
+
+
+def _is_constant(blob: Blob) -> bool:
+    """An image of one colour counts, though its channels differ."""
+    values = blob.host_array()
+    has_planes = values.ndim > 2 and math.prod(values.shape[2:]) > 1
+    planes = values.reshape(math.prod(values.shape[:2]) if has_planes else 1, -1)
+    return values.size > 1 and bool((planes == planes[:, :1]).all())
+
+
+def _possible_outputs(forward: ForwardCheck, unseen: list[int], strays: list[Entry]) -> list[str]:
+    """An array of the size of a compared blob alone is taken for a copy of it."""
+    nodes = forward.graph.nodes
+    unseen_sizes = {top.count for index in unseen for top in nodes[index].top}
+    all_sizes = {top.count for node in nodes for top in node.top}
+    labels = []
+    for entry in strays:
+        with suppress(CaffeError):  # such as notes beside the arrays
+            size = entry.read().array.size
+            if size in unseen_sizes or (size >= _FEWEST_VALUES and size not in all_sizes):
+                labels.append(entry.label)
+    return labels

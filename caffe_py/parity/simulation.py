@@ -1,0 +1,162 @@
+"""Sound ports of a precision, simulated by rounding weights and values. Zeros stay zero."""
+
+import math
+from collections.abc import Container, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..blob import Blob
+from ..device import Array
+from ..plan import ops
+from .arrays import EXACT, Precision
+from .graph import Graph, Run, Write, adopt, decides, run
+from .group import Group, variant
+from .tolerances import Preset
+
+_FLOAT32_FRACTION_BITS = 23
+
+
+class _Make(NamedTuple):
+    """One of the ways in which sound ports of one precision differ."""
+
+    stretch: float
+    """A factor that moves the values against a float's grid, and widens an integer's range."""
+    is_plain: bool
+    """Integer weights have one scale for all channels, and tiny floats are flushed to zero."""
+
+
+_MAKES = (_Make(1.0, False), _Make(1.1, True), _Make(1.3, False), _Make(1.45, True))
+
+
+def is_rounded(graph: Graph, node: int) -> bool:
+    """Whether a port computes this layer at its precision. Priors and decoding stay in float32."""
+    return node in graph.varying and not isinstance(graph.ops[node], ops.Detect)
+
+
+def sound_ports(preset: Preset) -> list["SoundPort"]:
+    return [SoundPort(preset, make, seed) for seed, make in enumerate(_MAKES)]
+
+
+class SoundPort:
+    def __init__(self, preset: Preset, make: _Make, seed: int) -> None:
+        self._preset, self._make, self._rng = preset, make, np.random.default_rng(seed)
+        self._forks: dict[Write, Blob] = {}
+        """The values that Split layers gave, so that the heads of one trunk run it once."""
+
+    def output(self, group: Group, precisions: Mapping[Write, Precision]) -> Array:
+        graph, nodes = group.graph, set(group.nodes)
+        forks = {w: b for w, b in self._forks.items() if w.node in nodes and w != group.end}
+        left = nodes.intersection(graph.behind([group.end.node], forks, shapes=True))
+        rest = Group(
+            graph, sorted(left), group.end, lambda: {**group.inputs, **forks}, group.shapes
+        )
+        for write, values in self.walk(rest, precisions, [group.end]):
+            if write == group.end:
+                break
+            if graph.nodes[write.node].type == "Split":
+                self._forks[write] = adopt(values)
+        return values
+
+    def walk(
+        self, group: Group, precisions: Mapping[Write, Precision], wanted: Container[Write]
+    ) -> Iterator[tuple[Write, Array]]:
+        """The group's values, from inputs that were stored at these precisions.
+
+        Those that are `wanted` are rounded even where a port would go on without doing so.
+        """
+        graph = group.graph
+        rounded = {index for index in group.nodes if is_rounded(graph, index)}
+        inputs = {}
+        for write, blob in group.inputs.items():
+            values = self.unprinted(blob.host_array(), precisions.get(write, EXACT))
+            is_read = not rounded.isdisjoint(graph.readers.get(write, ()))
+            if is_read and write.node in graph.varying and write not in self._forks:
+                values = self.round(values)
+            inputs[write] = adopt(values)
+        computing = (index for index in rounded if graph.nodes[index].type != "Split")
+        changes = {index: partial(self._layer, graph, index) for index in computing}
+        for write, blob in group.walk(changes, inputs):
+            values = blob.host_array()
+            yield (
+                write,
+                self.round(values) if write in wanted and self._is_fused(graph, write) else values,
+            )
+
+    def unprinted(self, values: Array, precision: Precision) -> Array:
+        """What a file's values may have been. Whole numbers are labels, indices or zeros."""
+        if precision == EXACT:
+            return values
+        reach = np.where(values == np.round(values), 0, precision.around(values))
+        return np.asarray(values + reach * self._rng.uniform(-1, 1, values.shape), np.float32)
+
+    def round(self, values: Array) -> Array:
+        if not values.size or _are_whole(values):
+            return values
+        if self._preset.levels:
+            return self._to_integers(values, self._preset.levels)
+        return self._to_floats(values)
+
+    def _to_floats(self, values: Array) -> Array:
+        if self._preset.fraction_bits is None:
+            return values
+        stretch, smallest = np.float32(self._make.stretch), self._preset.smallest
+        dropped = _FLOAT32_FRACTION_BITS - self._preset.fraction_bits
+        rounded = np.array(values, np.float32)
+        rounded *= stretch
+        bits = rounded.view(np.int32)
+        bits += 1 << (dropped - 1)
+        bits &= -1 << dropped
+        rounded /= stretch
+        if smallest:
+            tiny = np.abs(values) < smallest
+            step = smallest / 2**self._preset.fraction_bits
+            rounded[tiny] = 0 if self._make.is_plain else np.round(values[tiny] / step) * step
+        return rounded
+
+    def _to_integers(self, values: Array, levels: int) -> Array:
+        span = max(float(values.max()), 0) - min(float(values.min()), 0)
+        step = np.float32(span * self._make.stretch / levels)
+        return np.asarray(np.round(values / step) * step)
+
+    def _is_fused(self, graph: Graph, write: Write) -> bool:
+        """Integer ports apply BatchNorm, Scale and ReLU before they round a layer's output."""
+        readers = [graph.ops[reader] for reader in graph.readers.get(write, ())]
+        follows = len(readers) == 1 and isinstance(readers[0], ops.Affine | ops.Activation)
+        return bool(self._preset.levels) and follows and graph.nodes[write.node].type != "Input"
+
+    def _layer(self, graph: Graph, index: int, bottoms: list[Blob]) -> list[Blob]:
+        node, op = graph.nodes[index], graph.ops[index]
+        layer: Run = partial(run, node)
+        if node.layer.blobs and op is not None:
+            layer = variant(node, weights=partial(self._weights, graph, index))
+        tops = layer(bottoms)
+        if decides(op) or self._is_fused(graph, Write(index, 0)):
+            return tops
+        return [adopt(self.round(top.host_array())) for top in tops]
+
+    def _weights(self, graph: Graph, index: int, arrays: list[Array]) -> list[Array]:
+        if not self._preset.levels:
+            return [self._to_floats(array) for array in arrays]
+        if not isinstance(graph.ops[index], ops.Convolution | ops.Deconvolution | ops.Dense):
+            return arrays
+        filters = arrays[0].reshape(len(arrays[0]), -1)
+        peaks = np.abs(filters).max(1, initial=0)
+        if self._make.is_plain:
+            gains = np.abs(_merged_scale(graph, index, len(filters))) + 1e-30
+            peaks = (peaks * gains).max() / gains
+        steps = np.maximum(peaks / (self._preset.levels // 2), 1e-30)[:, np.newaxis]
+        return [(np.round(filters / steps) * steps).reshape(arrays[0].shape), *arrays[1:]]
+
+
+def _merged_scale(graph: Graph, index: int, channels: int) -> Array:
+    """The factor on each filter, once BatchNorm and Scale are merged into the layer."""
+    following = (graph.ops[write.node] for write in graph.merged(Write(index, 0)))
+    scale = math.prod(np.asarray(op.scale) for op in following if isinstance(op, ops.Affine))
+    return np.ones(channels) * (scale if np.size(scale) == channels else 1)
+
+
+def _are_whole(values: Array) -> bool:
+    """Labels and indices are never rounded. The first few values settle it for most arrays."""
+    return all(np.array_equal(part, np.round(part)) for part in (values.flat[:64], values))

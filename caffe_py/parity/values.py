@@ -1,0 +1,91 @@
+"""Measures arrays against one of ours, value by value."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ..device import Array
+from .arrays import EXACT, Stored
+from .channels import Channels
+from .metrics import measure
+from .rule import Errors
+
+_NEGLIGIBLE = 1e-6
+"""A channel that is weaker than this, beside the whole output, is judged as if it were not."""
+_FEW_VALUES = 16
+"""Noise that sits in fewer of a channel's values says little about the next port's."""
+
+
+class ValueMeter:
+    def __init__(self, ours: Array, channels: Channels) -> None:
+        self._ours, self.channels = ours, channels
+
+    @cached_property
+    def _counts(self) -> Array:
+        numbers = self.channels.numbers
+        total = sum(count for _, count in self.channels.owners)
+        each = self._ours.size / max(numbers.size, 1)
+        return np.asarray(np.maximum(np.bincount(numbers.ravel(), minlength=total) * each, 1))
+
+    def _rms(self, values: Array) -> tuple[float, Array]:
+        """Of the whole array, and of each channel. Infinities that both sides have count as 0."""
+        energies = self.channels.sums(values, values)
+        if not np.isfinite(energies).all():
+            values = np.where(np.isfinite(values), values, 0)
+            energies = self.channels.sums(values, values)
+        whole = np.sqrt(energies.sum() / max(values.size, 1))
+        return float(whole), np.sqrt(energies / self._counts)
+
+    @cached_property
+    def _signal(self) -> tuple[float, Array]:
+        return self._rms(self._ours)
+
+    def errors(self, stored: Stored) -> Errors:
+        return self._errors(stored, is_noise=False)
+
+    def noise(self, simulated: Array) -> Errors:
+        return self._errors(Stored(simulated), is_noise=True)
+
+    def _errors(self, stored: Stored, is_noise: bool) -> Errors:
+        metrics = measure(self._ours, *stored)
+        if metrics.problem or (not metrics.max_error and stored.precision == EXACT):
+            return Errors(metrics, channels=np.zeros(len(self._counts)))
+        theirs = stored.array.reshape(self._ours.shape)
+        differences, printed = np.asarray(self._ours - theirs), 0.0
+        if stored.precision != EXACT:
+            reach = stored.precision.around(theirs)
+            differences = np.maximum(np.abs(differences) - reach, 0)
+            printed = self._rms(np.where(self._ours == 0, 0, reach))[0]
+        whole, channels = self._rms(differences)
+        signal = self._signal[0] or whole or 1.0  # against all zeros, any error is the whole value
+        if is_noise:
+            is_sparse = self._carriers(differences / (whole or 1)) < _FEW_VALUES
+            channels = np.where(is_sparse, np.maximum(channels, whole), channels)
+        channels = channels / np.maximum(self._signal[1], _NEGLIGIBLE * signal)
+        return Errors(metrics, np.array([whole / signal]), channels, printed / signal)
+
+    def _carriers(self, differences: Array) -> Array:
+        """In effect, how many values of each channel carry its error."""
+        squares = np.asarray(np.nan_to_num(differences) ** 2)
+        energies = self.channels.sums(differences, differences)
+        return np.asarray(np.nan_to_num(energies**2 / self.channels.sums(squares, squares)))
+
+
+class RoIMeter(ValueMeter):
+    """Proposals of nearly equal score may come in either order."""
+
+    def _errors(self, stored: Stored, is_noise: bool) -> Errors:
+        in_order = super()._errors(stored, is_noise)
+        if in_order.metrics.problem:
+            return in_order
+        rows = stored.array.reshape(self._ours.shape)
+        paired = rows[_order(rows)][np.argsort(_order(self._ours))]
+        reordered = super()._errors(Stored(paired, stored.precision), is_noise)
+        if reordered.metrics.max_error < in_order.metrics.max_error:
+            return replace(reordered, notes=["the same RoIs in another order"])
+        return in_order
+
+
+def _order(rows: Array) -> Array:
+    return np.argsort(rows @ np.pi ** np.arange(rows.shape[1]))
