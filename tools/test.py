@@ -1,19 +1,23 @@
 """`caffe test`: score weights on a net's TEST phase."""
 
 import argparse
+import math
+from fractions import Fraction
 
 from caffe_py import TEST, Net, device
-from caffe_py.errors import ModelError
+from caffe_py.errors import ModelError, ShapeError
 from caffe_py.training.average_precision import AP_VERSIONS
-from caffe_py.training.evaluation import Evaluation, output_lines, save_results
+from caffe_py.training.evaluation import Evaluation, limit_to_one_epoch, output_lines, save_results
 from caffe_py.training.log import command_log, logger
 
 from ._caffe_flags import add_flag, add_net_flags, gpu_numbers, open_device, positive
 
+_CAFFES_ITERATIONS = 50
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flag(parser, "model", required=True, help="the net's prototxt")
-    add_flag(parser, "iterations", type=positive, default=50, help="batches to run (default: 50)")
+    add_flag(parser, "iterations", type=positive, help="batches to run (default: each record once)")
     add_flag(
         parser,
         "ap_version",
@@ -37,16 +41,27 @@ def run(args: argparse.Namespace) -> int:
         for path in args.weights:
             net.copy_from(path)
         save_results(net)
-        _score(net, args.iterations, args.ap_version)
+        if not (batches := args.iterations or limit_to_one_epoch(net)):
+            logger.warning("The data layers give no one number of records. Set -iterations.")
+        _score(net, Fraction(batches or _CAFFES_ITERATIONS), args.ap_version)
     return 0
 
 
-def _score(net: Net, iterations: int, ap_version: str) -> None:
+def _score(net: Net, batches: Fraction, ap_version: str) -> None:
     evaluation = Evaluation(net, ap_version)
     averaged = [name for name in net.outputs if name not in evaluation.detections]
-    logger.info("Running for %d iterations.", iterations)
-    for batch in range(iterations):
-        evaluation.run_batch()
+    logger.info("Running for %d iterations.", math.ceil(batches))
+    for batch in range(math.ceil(batches)):
+        share = min(float(batches - batch), 1)
+        try:
+            evaluation.run_batch(share)
+        except ShapeError as error:
+            if share == 1:
+                raise
+            raise ShapeError(
+                f"{error}\nThe last batch is smaller, so that no record is scored twice. Give "
+                "-iterations, or a batch size that divides the number of records."
+            ) from error
         for name in averaged:
             for value in net.blobs[name].host_array().ravel().tolist():
                 logger.info("Batch %d, %s = %g", batch, name, value)

@@ -4,6 +4,7 @@ import itertools
 import os
 import secrets
 import shutil
+import sys
 import tempfile
 import threading
 import weakref
@@ -57,6 +58,10 @@ class Database(ABC):
             if position == len(self._keys):
                 return
             yield entry
+
+    def count(self) -> int:
+        self[sys.maxsize]  # lists all keys, and reports damage
+        return len(self._keys)
 
     def _list_up_to(self, position: int) -> None:
         with self._listing:

@@ -1,6 +1,7 @@
 """Scoring a test net over a number of batches."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 from statistics import fmean
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ..device import Array
 from ..net import Net
 from .average_precision import class_precisions
+from .feeds import Feed
 from .log import logger, output_line
 
 
@@ -17,6 +19,21 @@ def save_results(net: Net) -> None:
         if start_saving := getattr(node.layer, "start_saving", None):
             with node.declaration:
                 start_saving()
+
+
+def limit_to_one_epoch(net: Net) -> Fraction | None:
+    """Cut the last batch short at the last record, and give the number of batches.
+
+    None if the net's data layers do not know that number, or do not agree on it.
+    """
+    found = (getattr(layer, "feed", None) for layer in net.layers)
+    counts = {feed: feed.count() for feed in found if isinstance(feed, Feed)}
+    lengths = {Fraction(count or 0, feed.batch_size) for feed, count in counts.items()}
+    if len(lengths) != 1 or 0 in lengths:
+        return None
+    for feed, count in counts.items():
+        feed.cut_at = count
+    return lengths.pop()
 
 
 class Evaluation:
@@ -35,22 +52,25 @@ class Evaluation:
         self._sums: dict[str, Array] = {}
         self._ragged: set[str] = set()
         self._losses: list[float] = []
+        self._weights: list[float] = []
 
-    def run_batch(self) -> None:
+    def run_batch(self, weight: float = 1) -> None:
+        """`weight` is the share of a full batch that this one is."""
         net = self._net
         self._losses.append(net.forward_loss())
+        self._weights.append(weight)
         for name in net.outputs:
             values = net.blobs[name].host_array()
             if name in self.detections:
                 self.detections[name].append(values.reshape(-1, 5).copy())
             elif self._sums.setdefault(name, np.zeros(values.size)).size == values.size:
-                self._sums[name] += values.ravel()
+                self._sums[name] += weight * values.ravel().astype(float)
             else:
                 self._ragged.add(name)
 
     @property
     def loss(self) -> float:
-        return fmean(self._losses)
+        return fmean(self._losses, self._weights)
 
     def scores(self, log_classes: bool = False) -> dict[str, Array]:
         """The values of each output that can be summed up."""
@@ -61,7 +81,7 @@ class Evaluation:
             elif name in self._ragged:
                 logger.warning('The output "%s" changes its size, so it has no mean.', name)
             else:
-                scores[name] = self._sums[name] / len(self._losses)
+                scores[name] = self._sums[name] / sum(self._weights)
         return scores
 
     def _mean_precision(self, name: str, log_classes: bool) -> float:

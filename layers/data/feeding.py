@@ -25,12 +25,13 @@ class FedLayer(DataSource):
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         super().setup(bottom, top)
         feed, share = FEEDS[self.type](self.layer_param, random.new_seed()), self._share
+        self.feed = feed
         for blob, shape in zip(top, feed.shapes(), strict=False):
             blob.reshape(*shape)
         threads = prefetch.workers()
         self._batches = prefetch.Prefetcher(
             # No reference to the layer, so that the workers do not keep it alive.
-            lambda index: feed.batch(share.positions(index, feed.batch_size)),
+            lambda index: feed.batch(feed.cut(share.positions(index, feed.batch_size))),
             threads if feed.most_workers is None else min(threads, feed.most_workers),
             depth=self.layer_param.data_param.prefetch,
         )

@@ -122,6 +122,8 @@ class ResultFiles:
             hundredths = (boxes.join(corners[:, :2], boxes.sizes(corners)) * 100).astype(np.float64)
             rounded = np.trunc(hundredths + np.copysign(0.5, hundredths)) / 100
             writable = np.isfinite(rounded).all(axis=1) & np.isfinite(rows[:, 2])
+            if not writable.all():
+                _log.warning("%s has detections that are not finite, and not saved.", original.name)
             for row, box in zip(rows[writable].tolist(), rounded[writable].tolist(), strict=True):
                 yield _Detection(original.name, int(row[1]), row[2], box)
 

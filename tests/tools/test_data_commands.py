@@ -1,6 +1,7 @@
 """convert_annoset, convert_imageset, compute_image_mean and preview."""
 
 import json
+import re
 import shutil
 import struct
 from pathlib import Path
@@ -244,6 +245,33 @@ def test_check_size_and_an_existing_database(capsys):
     assert main(["convert_imageset", "set", "labels.list", "set"]) == 2
     errors = capsys.readouterr().err
     assert "(3, 26, 17)" in errors and "set already exists" in errors
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'type: "Data" data_param { source: "db" batch_size: 4 }',
+        """type: "ImageData" image_data_param { source: "long.list" root_folder: "set"
+            batch_size: 4 shuffle: true rand_skip: 1000 }""",
+    ],
+)
+def test_test_sees_each_image_once(source, capsys, make_net):
+    Path("long.list").write_text("".join(f"0.png {i}\n" for i in range(11)))
+    run("convert_imageset set long.list db")
+    text = f"""layer {{ top: "x" top: "label" {source} }} layer {{ type: "Silence" bottom: "x" }}"""
+    Path("net").write_text(text)
+    make_net(text).save("weights")
+    run("test -model net -weights weights")
+    seen = re.findall(r"Batch \d+, label = (\d+)", capsys.readouterr().err)
+    assert sorted(map(int, seen)) == list(range(11))
+
+
+def test_test_runs_fifty_batches_of_endless_data(capsys, make_net):
+    text = 'layer { type: "DummyData" top: "x" dummy_data_param { shape { dim: 1 } } }'
+    Path("net").write_text(text)
+    make_net(text).save("weights")
+    run("test -model net -weights weights")
+    assert capsys.readouterr().err.count("] Batch ") == 50
 
 
 def test_preview_draws_the_images_and_their_boxes():

@@ -20,6 +20,9 @@ class DatumFeed(ImageFeed):
         color = transform.force_color if transform.force_color or transform.force_gray else None
         self._records = RecordSet(self.source, color)
 
+    def count(self) -> int:
+        return self._records.database.count()
+
     def name(self, position: int) -> str:
         return self._records.name(position)
 

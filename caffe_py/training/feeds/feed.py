@@ -24,6 +24,8 @@ class Feed(ABC):
     """The message that holds `batch_size` and `source`."""
     needs_source: ClassVar[bool] = True
     most_workers: int | None = None
+    cut_at: int | None = None
+    """The batch that would cross this position stops short of it. Set it before the first batch."""
 
     def __init__(self, param: LayerParameter, seed: int) -> None:
         self.param, self.seed = param, seed
@@ -42,6 +44,15 @@ class Feed(ABC):
     @abstractmethod
     def batch(self, positions: range) -> list[Array]:
         """An array for each top, from the records at these positions of the stream."""
+
+    def count(self) -> int | None:
+        """How many records the stream has before it repeats any, if that is known."""
+        return None
+
+    def cut(self, positions: range) -> range:
+        if self.cut_at is not None and positions.start < self.cut_at < positions.stop:
+            return range(positions.start, self.cut_at, positions.step)
+        return positions
 
     def generator(self, position: int) -> np.random.Generator:
         return np.random.default_rng(_HashedSeed(self.seed, position))  # type: ignore[arg-type]

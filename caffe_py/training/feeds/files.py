@@ -26,8 +26,11 @@ class ImageListFeed(ImageFeed):
         self._images = read_labelled(self.source, labels_optional=True)
         self._skip = seed % settings.rand_skip if settings.rand_skip else 0
 
+    def count(self) -> int:
+        return len(self._images)
+
     def _listed(self, position: int) -> Listed:
-        epoch, index = divmod(position + self._skip, len(self._images))
+        epoch, index = position // len(self._images), (position + self._skip) % len(self._images)
         if self._settings.shuffle:
             index = shuffled(len(self._images), self.seed, epoch)[index]
         return self._images[index]

@@ -56,6 +56,9 @@ class Hdf5Feed(Feed):
     def shapes(self) -> list[Shape]:
         return [(self.batch_size, *shape) for shape in self._row_shapes]
 
+    def count(self) -> int:
+        return self._total
+
     def batch(self, positions: range) -> list[Array]:
         parts = []
         while positions:

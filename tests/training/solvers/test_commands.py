@@ -82,6 +82,26 @@ def test_test_averages_the_batches(project, capsys):
     assert float(mean) == pytest.approx((errors**2).sum() / 24, rel=1e-4)
 
 
+@pytest.mark.parametrize("batch", [1, 5, 8, 100])
+def test_test_scores_each_record_once(project, capsys, batch):
+    solver = get_solver(project.solver())
+    solver.net.save("weights")
+    (w1, b1), (w2, b2) = ([b.data for b in blobs] for blobs in solver.net.params.values())
+    errors = np.tanh(project.x @ w1.T + b1) @ w2.T + b2 - project.y
+    project.net(batch)
+    assert main(["test", "-model", "net.prototxt", "-weights", "weights"]) == 0
+    means = re.findall(r"\] (?:loss =|Loss:) (\S+)", capsys.readouterr().err)
+    assert list(map(float, means)) == pytest.approx([(errors**2).sum() / 2 / 56] * 2, rel=1e-4)
+
+
+def test_a_net_that_needs_full_batches_is_told_the_remedy(project, capsys):
+    get_solver(project.solver()).net.save("weights")
+    fixed = 'type: "Reshape" bottom: "x" top: "r" reshape_param { shape { dim: 15 } }'
+    project.net(5, f"layer {{ {fixed} }}")
+    assert main(["test", "-model", "net.prototxt", "-weights", "weights"]) == 2
+    assert "Give -iterations" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("phase", ["TRAIN", "TEST"])
 def test_time_lists_every_layer(project, capsys, phase):
     assert main(["time", "-model", "net.prototxt", "-iterations", "2", "-phase", phase]) == 0
