@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from caffe_py.blob import Blob
 from caffe_py.device import Array
 from caffe_py.errors import DataError, ModelError
 from caffe_py.kernels.evaluation import judge
-from caffe_py.layer import Blobs, Layer, exactly
+from caffe_py.layer import Blobs, exactly
+from caffe_py.net.image_counts import CountsImages
 from caffe_py.registry import register
 
 from .inputs import Truths, check_rows, class_count, indices, read_truths, signed
@@ -13,7 +15,7 @@ from .originals import has_fixed_scale, read_originals, to_pixels
 
 
 @register("DetectionEvaluate")
-class DetectionEvaluate(Layer):
+class DetectionEvaluate(CountsImages):
     """From detections (1, 1, D, 7) and truths (1, 1, T, 8) to (1, 1, rows, 5), on the host.
 
     First comes (-1, label, number of truths, -1, -1) for each class, then (image, label, score,
@@ -45,7 +47,7 @@ class DetectionEvaluate(Layer):
         found = bottom[0].host_array().reshape(-1, 7).astype(np.float32, copy=False)
         found = found.compress(found[:, 0] != -1, axis=0)
         images = indices(found[:, 0], "image", None)
-        batch_size = 1 + int(max(images.max(initial=-1), truths.images.max(initial=-1)))
+        last_image = int(max(images.max(initial=-1), truths.images.max(initial=-1)))
         if not (real := found[:, 1] != -1).all():
             found, images = found[real], images[real]
         labels = indices(found[:, 1], "label", None)
@@ -55,9 +57,16 @@ class DetectionEvaluate(Layer):
                 f"A detection has the label {self.background}, which is background_label_id here."
             )
         rows = self._truth_counts(truths), self._judge(found, _groups(images, labels), truths)
-        self._images_seen += batch_size
+        self._images_seen += max(last_image + 1, self._batch_size(bottom[0]))
         top[0].reshape(1, 1, sum(map(len, rows)), 5)
         top[0].load(np.concatenate(rows))
+
+    def _batch_size(self, detections: Blob) -> int:
+        """The rows cannot tell, because an image may have neither detections nor truths."""
+        if self.images is None:
+            return 1
+        is_given_rows = self.images.shape[-1:] == (7,) and self.images.count == detections.count
+        return 1 if is_given_rows else self.images.num
 
     def _truth_counts(self, truths: Truths) -> Array:
         counted = truths.labels[self.param.evaluate_difficult_gt | ~truths.difficult]
