@@ -29,6 +29,7 @@ class Feed(ABC):
 
     def __init__(self, param: LayerParameter, seed: int) -> None:
         self.param, self.seed = param, seed
+        self.shuffled = functools.lru_cache(maxsize=8)(functools.partial(_shuffled, seed))
         settings = getattr(param, self.settings_field)
         self.batch_size: int = settings.batch_size
         self.source: str = settings.source
@@ -68,8 +69,7 @@ class _HashedSeed(ISeedSequence):
         return np.frombuffer(self._hash.digest(n_words * np.dtype(dtype).itemsize), dtype)
 
 
-@functools.lru_cache(maxsize=8)
-def shuffled(count: int, seed: int, *occasion: int) -> Array:
+def _shuffled(seed: int, count: int, *occasion: int) -> Array:
     """A permutation of `count` items, which is another on each occasion, such as an epoch."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=occasion)).permutation(
         count

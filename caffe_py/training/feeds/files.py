@@ -10,7 +10,7 @@ from ...images import Image, check_size, opencv, read_image, resized, with_chann
 from ...proto.caffe_pb2 import LayerParameter, VideoDataParameter
 from ..image_lists import Listed, read_labelled, under
 from ..records import Record
-from .feed import ImageFeed, shuffled
+from .feed import ImageFeed
 
 
 class ImageListFeed(ImageFeed):
@@ -32,7 +32,7 @@ class ImageListFeed(ImageFeed):
     def _listed(self, position: int) -> Listed:
         epoch, index = position // len(self._images), (position + self._skip) % len(self._images)
         if self._settings.shuffle:
-            index = shuffled(len(self._images), self.seed, epoch)[index]
+            index = self.shuffled(len(self._images), epoch)[index]
         return self._images[index]
 
     def name(self, position: int) -> str:

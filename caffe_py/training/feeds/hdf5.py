@@ -1,6 +1,5 @@
 """The feed of HDF5Data."""
 
-import functools
 import math
 
 import numpy as np
@@ -11,7 +10,7 @@ from ...extras import require
 from ...formats.hdf5 import open_hdf5, read_dataset
 from ...formats.listfile import read_lines
 from ...proto.caffe_pb2 import LayerParameter
-from .feed import Feed, shuffled
+from .feed import Feed
 
 
 class Hdf5Feed(Feed):
@@ -69,15 +68,15 @@ class Hdf5Feed(Feed):
             file = int(order[turn])
             count = int(self._counts[file])
             rows = self._order(count, epoch, file)[offset - (ends[turn] - count) :: positions.step]
-            rows = rows[: len(positions)]
+            rows = np.asarray(rows[: len(positions)])
             parts.append([dataset[rows] for dataset in self._datasets(file)])
             positions = positions[len(rows) :]
         return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
-    def _order(self, count: int, *occasion: int) -> Array:
+    def _order(self, count: int, *occasion: int) -> Array | range:
         if self.param.hdf5_data_param.shuffle:
-            return shuffled(count, self.seed, *occasion)
-        return _in_order(count)
+            return self.shuffled(count, *occasion)
+        return range(count)
 
     def _datasets(self, index: int) -> list[Array]:
         if self._loaded[0] != index:
@@ -91,6 +90,3 @@ class Hdf5Feed(Feed):
                 ]
             self._loaded = index, arrays
         return self._loaded[1]
-
-
-_in_order = functools.lru_cache(maxsize=8)(np.arange)

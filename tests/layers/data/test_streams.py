@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import weakref
 from pathlib import Path
 
 import h5py
@@ -138,3 +139,18 @@ def test_the_interpreter_exits_and_a_thread_may_outlive_the_main_one():
         threading.Thread(target=go_on).start()"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
     assert (done.returncode, done.stdout.strip(), done.stderr) == (0, b"2470", b"")
+
+
+def test_a_shuffled_order_goes_with_its_net(make_net, tmp_path):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        file["x"] = np.arange(9.0)
+    (tmp_path / "rows").write_text(str(tmp_path / "rows.h5"))
+    settings = f'source: "{(tmp_path / "rows").as_posix()}" batch_size: 2 shuffle: true'
+    net = make_net(f'layer {{ type: "HDF5Data" top: "x" hdf5_data_param {{ {settings} }} }}')
+    net.forward()
+    order = weakref.ref(net.layers[0].feed.shuffled(9, 0, 0))
+    assert order() is not None
+    del net
+    gc.collect()
+    assert order() is None
