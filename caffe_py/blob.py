@@ -2,6 +2,7 @@
 
 import math
 import operator
+from contextlib import AbstractContextManager, nullcontext
 from typing import SupportsIndex
 
 import numpy as np
@@ -11,6 +12,9 @@ from . import device, limits
 from .device import Array, Shape
 from .errors import LimitError, ShapeError
 from .memory import Memory
+from .turns import Turns
+
+_AT_ONCE = nullcontext()
 
 
 class Blob:
@@ -26,6 +30,8 @@ class Blob:
         self.dtype = np.dtype(dtype)
         self.shape: Shape = ()
         self.count = 1
+        self.turns: Turns | None = None
+        """Those of the net whose pass another thread has to wait for."""
         self.data_memory = Memory(1, dtype)
         self.diff_memory = Memory(1, dtype)
         self.reshape(*shape)
@@ -46,9 +52,13 @@ class Blob:
                 f"A blob of shape {shape} is past the limit of {limits.BLOB_AXES} axes "
                 f"and {limits.BLOB_ELEMENTS:,} values."
             )
-        self.data_memory.reserve(count)
-        self.diff_memory.reserve(count)
-        self.shape, self.count = shape, count
+        with self._turn():
+            self.data_memory.reserve(count)
+            self.diff_memory.reserve(count)
+            self.shape, self.count = shape, count
+
+    def _turn(self) -> AbstractContextManager[object]:
+        return _AT_ONCE if self.turns is None else self.turns.lock
 
     def share_data(self, other: "Blob") -> None:
         self.data_memory = self._shareable(other).data_memory
@@ -63,7 +73,8 @@ class Blob:
 
     @property
     def data(self) -> Array:
-        return self._shaped(self.data_memory.lend())
+        with self._turn():
+            return self._shaped(self.data_memory.lend())
 
     @data.setter
     def data(self, values: Array) -> None:
@@ -79,7 +90,9 @@ class Blob:
 
     @property
     def array(self) -> Array:
-        return self._shaped(self.data_memory.read(device.current()))
+        if device.current().is_gpu or (self.turns and self.turns.is_mine()):
+            return self._shaped(self.data_memory.read(device.current()))
+        return self.data  # a script may write through it, which a fused program has to notice
 
     @array.setter
     def array(self, values: Array | float) -> None:

@@ -75,27 +75,45 @@ class Layer:
     learns_by_gradient: ClassVar[bool] = True
     """False for parameters that the layer updates itself, such as BatchNorm's statistics."""
 
+    has_own_threads: ClassVar[bool] = False
+    """Whether `forward` may wait for other threads that use its blobs."""
+
+    dtype: np.dtype[Any] = np.dtype(np.float32)
     xp = _ArrayModule()
     """The array module of the current device: NumPy or CuPy."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A subclass that adds anything may compute something else, and inherits no operator."""
+        super().__init_subclass__(**options)
+        describer = next(each for each in cls.__mro__ if "describe" in vars(each))
+        later = cls.__mro__[: cls.__mro__.index(describer)]
+        adds = any(not name.startswith("__") for each in later for name in vars(each))
+        if adds and issubclass(describer, Layer) and describer is not Layer:
+            cls.describe = Layer.describe  # type: ignore[method-assign]
+
     def __init__(self, layer_param: LayerParameter | None = None) -> None:
+        if "blobs" in vars(self):  # a Python layer is given its attributes before it is made
+            return
         self.layer_param = LayerParameter() if layer_param is None else layer_param
         self.type = self.layer_param.type
         self.phase = self.layer_param.phase
         self.param_str = self.param_str_ = self.layer_param.python_param.param_str
-        self.dtype: np.dtype[Any] = np.dtype(np.float32)
         self.blobs = BlobList()
         self.param_propagate_down: list[bool] = []
         """For each parameter, whether `backward` owes it a gradient. The net fills this in."""
 
     def __repr__(self) -> str:
-        return f"<{self.type} layer {self.layer_param.name!r}>"
+        return f"<{self.type} layer {getattr(self.layer_param, 'name', '')!r}>"
+
+    def for_scripts(self) -> "Layer":
+        """What `net.layers` holds for this layer."""
+        return self
 
     def add_parameter(
         self, shape: Shape, filler: FillerParameter | None = None, default: float = 0
     ) -> Blob:
         """Append a blob to `blobs`. It holds `default` if the file gives no filler."""
-        blob = Blob(shape, self.dtype)
+        blob = Blob(shape, self.blobs.dtype)
         values = Filler(filler, shape, default)
         blob.data_memory.initializer = values if blob.count else None
         self.blobs.append(blob)

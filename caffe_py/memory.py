@@ -93,9 +93,10 @@ class Memory:
         """The host copy, without telling the observers."""
         if self._host is None:
             limits.require_memory(self.size * self.dtype.itemsize)
-            self._host = np.zeros(self.size, self.dtype)
+            host = np.zeros(self.size, self.dtype)
             if self.initializer is not None and self._host_is_current:
-                self._host[:] = self.initializer().ravel()
+                host[:] = self.initializer().ravel()
+            self._host = host  # only now, in case the initializer is interrupted
         if not self._host_is_current:
             self._host[:] = self._remote_device.xp.asnumpy(self._remote)
             self._note_copy()
@@ -110,9 +111,9 @@ class Memory:
     def standing_in(self, contents: Array) -> Iterator[None]:
         """Hold `contents` for a while, unobserved, and then be as before."""
         saved = vars(self).copy()
-        self.adopt(contents)
-        self._observers = []
         try:
+            self.adopt(contents)
+            self._observers = []
             yield
         finally:
             vars(self).update(saved)

@@ -29,6 +29,10 @@ def register(*types: str) -> Callable[[_F], _F]:
     return decorate
 
 
+def is_registered(factory: object) -> bool:
+    return factory in _factories.values()
+
+
 @functools.cache
 def _load_packs() -> None:
     for pack in metadata.entry_points(group="caffe_py.layers"):

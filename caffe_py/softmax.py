@@ -41,8 +41,8 @@ def through_softmax(dy: Array, y: Array, axis: int) -> Array:
 
 
 def sigmoid(x: Array) -> Array:
-    """1 / (1 + exp(-x)), in BVLC Caffe's form, which cannot overflow."""
-    y: Array = 0.5 * np.tanh(0.5 * x) + 0.5
+    with np.errstate(over="ignore"):
+        y: Array = 1 / (1 + np.exp(-x))
     return y
 
 

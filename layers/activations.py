@@ -159,7 +159,7 @@ class Clip(Elementwise):
         return (x >= self.low) & (x <= self.high)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Activation(self.low, self.high)
+        return ops.Clip(self.low, self.high)
 
 
 @register("Threshold")

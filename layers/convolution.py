@@ -177,12 +177,15 @@ class ConvolutionDepthwise(Convolution):
     def _groups(self) -> int:
         return self.channels
 
+    describe = Convolution.describe
+
 
 @register("Deconvolution", "CuDNNDeconvolution")
 class Deconvolution(Convolution):
     """Convolution, backward for forward. Weights are (C, outputs / group, *kernel)."""
 
     operator = ops.Deconvolution
+    describe = Convolution.describe
 
     def _filter_counts(self) -> Shape:
         return self.channels, self.outputs // self.groups

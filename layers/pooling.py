@@ -73,7 +73,6 @@ class _Sample(_Max):
         self.cells = xp.where(inside, row * width + column, -1).astype(np.int32)
 
 
-@functools.lru_cache(maxsize=16)
 def _window_areas(window: Window, size: Shape, pooled: Shape, counts_padding: bool) -> Array:
     """What hangs over the padding, from rounding up, never counts."""
     sides = []
@@ -89,9 +88,10 @@ def _window_areas(window: Window, size: Shape, pooled: Shape, counts_padding: bo
 class _Average:
     def __init__(self, window: Window, counts_padding: bool) -> None:
         self.window, self.counts_padding = window, counts_padding
+        self._areas = functools.lru_cache(maxsize=1)(_window_areas)
 
     def _divisors(self, x: Array, y: Array) -> Array:
-        areas = _window_areas(self.window, x.shape[2:], y.shape[2:], self.counts_padding)
+        areas = self._areas(self.window, x.shape[2:], y.shape[2:], self.counts_padding)
         divisors: Array = array_module(x).asarray(areas, x.dtype)
         return divisors
 

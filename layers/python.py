@@ -2,12 +2,13 @@
 
 import importlib
 import inspect
+from collections.abc import Sequence
 from types import ModuleType
 
 from caffe_py.errors import ModelError, did_you_mean
-from caffe_py.layer import Layer
+from caffe_py.layer import Blobs, Layer
 from caffe_py.proto.caffe_pb2 import LayerParameter
-from caffe_py.registry import create_layer, register
+from caffe_py.registry import create_layer, is_registered, register
 
 _STAND_INS = {"rpn.proposal_layer": "Proposal"}
 """Built-in types that serve a well-known module for users who do not have it."""
@@ -42,7 +43,34 @@ def create_python_layer(param: LayerParameter) -> Layer:
     layer_class = getattr(module, class_name)
     if not (isinstance(layer_class, type) and issubclass(layer_class, Layer)):
         raise ModelError(f'"{name}.{class_name}" must be a class that derives from caffe.Layer.')
-    return _instantiate(layer_class, param)
+    if any(map(is_registered, layer_class.__mro__)):  # written for caffe-py's whole contract
+        return _instantiate(layer_class, Layer(param))
+    return PythonLayer(param, layer_class)
+
+
+class PythonLayer(Layer):
+    """Asks a user's layer only what pycaffe would, so that all other names are the user's."""
+
+    has_own_threads = True
+
+    def __init__(self, param: LayerParameter, layer_class: type[Layer]) -> None:
+        super().__init__(param)
+        self._users = _instantiate(layer_class, self)
+
+    def for_scripts(self) -> Layer:
+        return self._users
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self._users.setup(bottom, top)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        self._users.reshape(bottom, top)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self._users.forward(bottom, top)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        self._users.backward(top, propagate_down, bottom)
 
 
 def _import(name: str) -> ModuleType | None:
@@ -54,13 +82,16 @@ def _import(name: str) -> ModuleType | None:
         raise ModelError(f'The Python module "{name}" cannot be imported: {error}') from error
 
 
-def _instantiate(layer_class: type[Layer], param: LayerParameter) -> Layer:
-    """A user's `__init__` need neither take `param` nor pass it on to ours."""
+def _instantiate(layer_class: type[Layer], ours: Layer) -> Layer:
+    """It gets those attributes of `ours` that it does not define itself.
+
+    A user's `__init__` need neither take the parameter nor pass it on to Layer's.
+    """
+    offered = {name: value for name, value in vars(ours).items() if not hasattr(layer_class, name)}
     layer = layer_class.__new__(layer_class)
-    Layer.__init__(layer, param)
-    from_file = {name: value for name, value in vars(layer).items() if name != "blobs"}
-    takes_param = len(inspect.signature(layer_class.__init__).parameters) > 1
-    layer_class.__init__(layer, *[param] * takes_param)
-    if layer.layer_param is not param:
-        vars(layer).update(from_file)
+    vars(layer).update(offered)
+    vars(layer).update(blobs=ours.blobs, phase=ours.phase, param_str=ours.param_str)
+    if layer_class.__init__ is not Layer.__init__:
+        takes_param = len(inspect.signature(layer_class.__init__).parameters) > 1
+        layer_class.__init__(layer, *[ours.layer_param] * takes_param)
     return layer

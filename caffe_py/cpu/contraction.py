@@ -13,11 +13,12 @@ import numpy as np
 from ..device import Array
 from .epilogue import Epilogue, finish
 from .jit import jit
-from .program import Builder, aligned_zeros, ceil_div, round_up
+from .program import Builder, ceil_div, round_up
 from .simd import Vector, fma, lanes_of, load, prefetch, store
 from .target import LANES, REGISTERS
 from .tasks import Call, Kernel, Offsets, Pointer, inline
 from .threads import parallel_for
+from .workspace import aligned_zeros
 
 TILE_ROWS = 6
 _RELATIVE_COST = {1: 1.4, 2: 1.0} if REGISTERS == 16 else {1: 1.5, 2: 1.08, 4: 1.0}
@@ -68,6 +69,10 @@ def _lone_row(c: Contraction, x: Pointer, panel: int, like: Vector) -> Vector:
     """What is left of 7x7 pixels, or all of an inner product at batch 1."""
     depth, width = c.weights.depth, lanes_of(like)
     at, even, odd = c.weights.at + panel * depth * width, load(c.bias + panel * width, like), like
+    if c.row_count > 1:  # in the other rows' order, or it would not tie with its equals
+        for k in range(depth):
+            even = fma(x[c.taps[k]], load(at + k * width, like), even)
+        return even
     for k in range(depth):
         prefetch(at + (k * width + _READ_AHEAD))
         even, odd = odd, fma(x[c.taps[k]], load(at + k * width, like), even)

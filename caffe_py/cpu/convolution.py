@@ -43,18 +43,21 @@ def convolve(
     fits = home is not None and home.shape == shape and filters.outputs % filters.width == 0
     y = home if home is not None and fits else channels_last(shape, filters.width)
     if filters.is_depthwise:
+        if not filters.allow_shortcuts:
+            x = padded_for(builder, x, window, shape[2:], planar=False)
+            window = window._replace(pad=(0, 0))
         windows.slide(builder, x, window, windows.WEIGHTED, _taps(filters), y)
     elif tiling:
-        x, bias = with_channels_last(builder, x), filters.packed(Form("bias"))
+        x = with_channels_last(builder, x)
         for group in range(filters.groups):
             first = group * filters.per_group
             winograd.convolve(
                 builder,
                 x.sliced(1, group * filters.channels, filters.channels),
-                window.pad,
+                window,
                 tiling,
                 filters.transformed(group, tiling),
-                bias + first,
+                filters.plain(group),
                 epilogue._replace(slopes=epilogue.slopes + first),
                 y.sliced(1, first, filters.per_group),
             )
@@ -72,7 +75,7 @@ def convolve_on_demand(
     """
     y = channels_last(shape)
     lines = max(_BAND // y.strides[2], ceil_div(_BAND_PIXELS, shape[3]))
-    if shape[0] * shape[2] < 6 * builder.threads * lines:
+    if shape[0] * shape[2] < 6 * builder.threads * lines or not filters.allow_shortcuts:
         return convolve(builder, x, filters, window, shape)
     band = lines * y.strides[2]
     y = y._replace(at=Pointer(Buffer(band, is_private=True), drift=-band))
@@ -109,7 +112,8 @@ def _worthwhile_tiling(filters: Filters, window: Window, shape: Shape) -> winogr
     planes = winograd.PLANES * tiling.blocks
     direct = contraction.cycles(shape[0] * shape[2] * shape[3], taps * channels, outputs)
     tiled = max(winograd.cycles(tiling, channels, outputs), planes * reading) + planes * packing
-    return tiling if 1.1 * tiled < max(direct, taps * reading) else None
+    pays = 1.1 * tiled < max(direct, taps * reading)
+    return tiling if pays and filters.allow_shortcuts else None
 
 
 def padded_for(builder: Builder, x: View, window: Window, size: Shape, planar: bool) -> View:

@@ -22,6 +22,12 @@ def phase_weights(weights: Array, window: Window, groups: int) -> Array:
     return flipped.transpose(0, 4, 6, 2, 1, 3, 5).reshape(-1, channels, kh, kw)
 
 
+def fills_gaps(window: Window) -> bool:
+    """Whether the phases' filters are filled up with zeros, which would spread a NaN."""
+    taps = zip(_phase_kernel(window), window.stride, strict=True)
+    return window.stride != (1, 1) and tuple(k * s for k, s in taps) != window.kernel
+
+
 def per_phase(values: Array | float, window: Window, groups: int) -> Array | float:
     """A value for each output, repeated for the filters of `phase_weights`."""
     if np.ndim(values) == 0:

@@ -3,7 +3,8 @@
 Programs are kept by shape. Weights change between calls, so they are packed for each one.
 """
 
-import functools
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,12 +16,27 @@ from .copies import copy, reshape
 from .deconvolution import deconvolve, phase_weights
 from .epilogue import Epilogue
 from .filters import Filters, Form
-from .program import Builder, Program, ceil_div, shared_zeros
+from .program import Builder, Program, round_up, shared_zeros
 from .tasks import Pointer
 from .threads import get_num_threads
 from .views import View, offsets, row_major
+from .workspace import current_workspace
 
-_PROGRAMS_KEPT = 512
+
+class _Prepared(NamedTuple):
+    program: Program
+    forms: list[Form]
+    """The packed weights that it takes."""
+    asks_for_shortcuts: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return self.program.nbytes
+
+
+def _prepared(build: Callable[..., _Prepared], *arguments: Hashable) -> _Prepared:
+    key = build, get_num_threads(), *arguments
+    return cast(_Prepared, current_workspace().programs.get(key, lambda: build(*arguments)))
 
 
 def convolve(
@@ -35,9 +51,11 @@ def convolve_transposed(y: Array, weights: Array, window: Window, groups: int, x
 
 
 def _run(x: Array, filters: Filters, window: Window, transposed: bool, y: Array) -> None:
-    shapes = (x.shape, filters.weights.shape, y.shape)
-    program, forms = _convolution(*shapes, window, filters.groups, transposed, get_num_threads())
-    program.run(x, y, *map(filters.pack, forms))
+    job = x.shape, filters.weights.shape, y.shape, window, filters.groups, transposed
+    prepared = _prepared(_convolution, *job, True)
+    if prepared.asks_for_shortcuts and not filters.allow_shortcuts:
+        prepared = _prepared(_convolution, *job, False)
+    prepared.program.run(x, y, *map(filters.pack, prepared.forms))
 
 
 class _Placeholder(Filters):
@@ -45,17 +63,22 @@ class _Placeholder(Filters):
 
     is_packed_for_each_run = True
 
-    def __init__(self, builder: Builder, shape: Shape, groups: int) -> None:
+    def __init__(self, builder: Builder, shape: Shape, groups: int, shortcuts: bool) -> None:
         super().__init__(np.broadcast_to(np.float32(0), shape), groups)
-        self._builder = builder
-        self.forms: list[Form] = []
+        self._builder, self._shortcuts = builder, shortcuts
+        self.was_asked = False
+
+    @property
+    def allow_shortcuts(self) -> bool:
+        self.was_asked = True
+        return self._shortcuts
 
     def packed(self, form: Form) -> Pointer:
-        self.forms.append(form)
-        return Pointer(self._builder.external())
+        if form not in self._packed:
+            self._packed[form] = Pointer(self._builder.external())
+        return self._packed[form]
 
 
-@functools.lru_cache(_PROGRAMS_KEPT)
 def _convolution(
     x_shape: Shape,
     weights_shape: Shape,
@@ -63,44 +86,46 @@ def _convolution(
     window: Window,
     groups: int,
     transposed: bool,
-    threads: int,
-) -> tuple[Program, list[Form]]:
+    shortcuts: bool,
+) -> _Prepared:
     builder = Builder()
     x, y = row_major(x_shape, builder.external()), row_major(y_shape, builder.external())
-    filters = _Placeholder(builder, weights_shape, groups)
+    filters = _Placeholder(builder, weights_shape, groups, shortcuts)
     apply = deconvolve if transposed else convolution.convolve
     copy(builder, apply(builder, x, filters, window, y_shape), y)
-    return builder.build(), filters.forms
+    return _Prepared(builder.build(), list(filters._packed), filters.was_asked)
 
 
 def add_weight_gradient(x: Array, y: Array, window: Window, groups: int, gradient: Array) -> None:
-    program, shape = _weight_gradient(x.shape, y.shape, window, groups, get_num_threads())
-    partial_sums = np.empty(shape, np.float32)
+    program = _prepared(_weight_gradient, x.shape, y.shape, window, groups).program
+    partial_sums = np.empty(_partial_sums(x.shape, y.shape, window, groups), np.float32)
     program.run(x, y, partial_sums)
     sums = partial_sums.sum(axis=1)[..., : len(gradient) // groups]
     gradient += sums.swapaxes(1, 2).reshape(gradient.shape)
 
 
-@functools.lru_cache(_PROGRAMS_KEPT)
-def _weight_gradient(
-    x_shape: Shape, y_shape: Shape, window: Window, groups: int, threads: int
-) -> tuple[Program, Shape]:
-    """The same product with other roles: its rows are the weights, and it sums over the pixels.
+def _partial_sums(x_shape: Shape, y_shape: Shape, window: Window, groups: int) -> Shape:
+    """(groups, parts of the batch, weights of a filter, outputs), to be summed over parts."""
+    n, outputs, h, w = y_shape
+    # Each part costs a sum of the result's size, so it has to cover enough pixels.
+    together = next(k for k in range(1, n + 1) if n % k == 0 and (k * h * w >= 512 or k == n))
+    rows = x_shape[1] // groups * window.kernel[0] * window.kernel[1]
+    columns = round_up(outputs // groups, contraction.panel_width(outputs // groups))
+    return groups, n // together, rows, columns
 
-    The result, (groups, parts of the batch, weights of a filter, outputs), is summed over parts.
-    """
+
+def _weight_gradient(x_shape: Shape, y_shape: Shape, window: Window, groups: int) -> _Prepared:
+    """The same product with other roles: its rows are the weights, and it sums over the pixels."""
     builder = Builder()
     x, y = row_major(x_shape, builder.external()), row_major(y_shape, builder.external())
     (n, outputs, h, w), channels = y_shape, x_shape[1] // groups
     outputs //= groups
     x = convolution.padded_for(builder, x, window, (h, w), planar=True)
     (image_step, *pixel_steps), tap_steps = convolution.window_offsets(x, window)
-    rows = channels * window.kernel[0] * window.kernel[1]
-    # Each part costs a sum of the result's size, so it has to cover enough pixels.
-    together = next(k for k in range(1, n + 1) if n % k == 0 and (k * h * w >= 512 or k == n))
-    width = contraction.panel_width(outputs)
-    parts, panels, depth = n // together, ceil_div(outputs, width), together * h * w
-    sums = row_major((groups, parts, rows, panels * width), builder.external())
+    sums = row_major(_partial_sums(x_shape, y_shape, window, groups), builder.external())
+    (_, parts, rows, columns), width = sums.shape, contraction.panel_width(outputs)
+    together, panels = n // parts, columns // width
+    depth = together * h * w
     by_part = reshape(builder, y, (parts, together, groups, outputs, h * w))
     packed = row_major((groups, parts, panels, together, h * w, width))
     _pack_gradients(builder, by_part, packed)
@@ -119,7 +144,7 @@ def _weight_gradient(
             epilogue=Epilogue(),
         )
         contraction.contract(builder, product)
-    return builder.build(), sums.shape
+    return _Prepared(builder.build(), [])
 
 
 def _pack_gradients(builder: Builder, y: View, packed: View) -> None:

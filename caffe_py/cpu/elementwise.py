@@ -13,8 +13,10 @@ from .tasks import Buffer, Kernel, Pointer, inline
 _ROUNDER = 1.5 * 2**23 + 127
 """Adding it rounds to a whole number, and leaves that number plus 127 in the low bits."""
 _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375
+_TANH_IS_ONE = 20.0
 
-SUM, PRODUCT, MAX = range(3)
+SUM, PRODUCT, MAX, LATER_MAX = range(4)
+"""As in Caffe, a maximum keeps a NaN of its second bottom, and of no other."""
 SIGMOID, TANH = range(2)
 
 
@@ -41,30 +43,37 @@ def _rows_of(rows: Rows, task: int) -> range:
 
 
 @inline
-def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
-    """eˣ as power·(1 + fraction). It is 0 below -87.7, where eˣ is subnormal."""
-    x = at_most(at_least(x, -88.0), 88.0)
+def _exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
+    """eˣ as a·b·(1 + fraction). With two powers of 2 it reaches subnormals, 0 and infinity."""
+    x = at_most(at_least(x, -104.0), 89.0)
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
     r = fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
     series = fma(
         fma(fma(fma(fma(r, 1 / 5040, 1 / 720), r, 1 / 120), r, 1 / 24), r, 1 / 6), r, 1 / 2
     )
-    return power_of_two(shifted), fma(series * r, r, r)
+    half = fma(whole, 0.5, _ROUNDER)
+    return power_of_two(half), power_of_two(shifted - (half - _ROUNDER)), fma(series * r, r, r)
 
 
 @inline
 def _exp(x: Vector) -> Vector:
-    power, fraction = _exp_parts(x)
-    return fma(power, fraction, power)
+    a, b, fraction = _exp_parts(x)
+    return fma(a, fraction, a) * b
 
 
 class Coefficients(NamedTuple):
-    """A vector of equal values for a whole row, or with `step` 1 a value for each place in it."""
+    """A vector of equal values for a whole row, or with `step` 1 a value for each place in it.
+
+    Several maps follow each other. Merged or with a fused multiply-add, they would miss the exact
+    zero that subtracting a mean gives in Caffe.
+    """
 
     scale: Pointer
     shift: Pointer
     step: int
+    maps: int = 1
+    map_step: int = 0
 
 
 class _Affine(NamedTuple):
@@ -76,12 +85,15 @@ class _Affine(NamedTuple):
 @Kernel
 def _affine(job: _Affine, task: int, like: Vector) -> None:
     """Reads nothing outside a row that is at least a vector long."""
-    rows, (scale, shift, step) = job.rows, job.coefficients
+    rows, (scale, shift, step, maps, map_step) = job.rows, job.coefficients
     for row in _rows_of(rows, task):
         x, y = rows.x + row * rows.x_step, rows.y + row * rows.y_step
         for start in range(0, rows.size, LANES):
             i = max(min(start, rows.size - LANES), 0)
-            value = fma(load(x + i), load(scale + i * step), load(shift + i * step))
+            value = load(x + i) * load(scale + i * step) + load(shift + i * step)
+            for index in range(1, maps):
+                at = index * map_step + i * step
+                value = value * load(scale + at) + load(shift + at)
             store(y + i, finish(job.epilogue, value, row, i))
 
 
@@ -112,9 +124,11 @@ def _combine(job: _Pair, task: int, like: Vector) -> None:
         for i in range(0, rows.size, LANES):
             a, b = load(x + i), load(job.other + (row * job.other_step + i))
             if job.operation == SUM:
-                value = fma(a, job.coefficient, b * job.other_coefficient)
+                value = a * job.coefficient + b * job.other_coefficient
+            elif job.operation == PRODUCT:
+                value = a * b
             else:
-                value = a * b if job.operation == PRODUCT else at_least(b, a)
+                value = at_least(b, a) if job.operation == MAX else at_least(a, b)
             store(y + i, finish(job.epilogue, value, row, i))
 
 
@@ -145,8 +159,8 @@ def _squash(job: _Squash, task: int, like: Vector) -> None:
             if job.function == SIGMOID:
                 store(y + i, 1 / (1 + _exp(0 - load(x + i))))
             else:
-                power, fraction = _exp_parts(2 * load(x + i))
-                less_one = fma(power, fraction, power - 1)
+                a, b, fraction = _exp_parts(2 * at_most(load(x + i), _TANH_IS_ONE))
+                less_one = fma(a * b, fraction, a * b - 1)
                 store(y + i, less_one / (less_one + 2))
 
 

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..device import Array
-from ..plan.ops import Activation
-from .program import aligned_zeros, round_up
+from ..plan.ops import Activation, Clip
+from .program import round_up
 from .simd import Vector, at_least, at_most, fma, load, where_negative
 from .tasks import Pointer, constant, inline
 from .views import View
+from .workspace import aligned_zeros
 
-_NONE, _RELU, _CLAMP, _LEAKY = range(4)
+_NONE, _RELU, _CAPPED_RELU, _CLAMP, _LEAKY = range(5)
 _NOWHERE = constant(aligned_zeros(1))
 
 
@@ -55,7 +56,9 @@ def epilogue_for(
         return Epilogue(
             _LEAKY, low, high, constant(padded_table(activation.slope, channels, groups, multiple))
         )
-    return Epilogue(_RELU if (low, high) == (0, math.inf) else _CLAMP, low, high)
+    if low or isinstance(activation, Clip):
+        return Epilogue(_CLAMP, low, high)
+    return Epilogue(_RELU if high == math.inf else _CAPPED_RELU, low, high)
 
 
 @inline
@@ -64,8 +67,11 @@ def finish(epilogue: Epilogue, value: Vector, pixel: int, channel: int) -> Vecto
         value += load(epilogue.residual + (pixel * epilogue.residual_step + channel), value)
     if epilogue.kind == _NONE:
         return value
+    rectified = where_negative(value, fma(value, 0, 0))  # as in Caffe, -inf gives NaN
     if epilogue.kind == _RELU:
-        return where_negative(value, fma(value, 0, 0))  # as in Caffe, -inf gives NaN
+        return rectified
+    if epilogue.kind == _CAPPED_RELU:
+        return at_most(rectified, epilogue.high)
     result = at_least(value, epilogue.low)
     if epilogue.kind == _LEAKY:
         result = fma(load(epilogue.slopes + channel, value), at_most(value, 0), result)

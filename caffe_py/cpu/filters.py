@@ -7,19 +7,20 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..device import Array
+from ..plan.fusion import sums_exactly
 from ..plan.ops import Activation
-from . import contraction, winograd
+from . import contraction, winograd, winograd_repair
 from .contraction import Panels
 from .epilogue import epilogue_for, padded_table
 from .program import ceil_div
 from .target import LANES
-from .tasks import Pointer, constant
+from .tasks import Buffer, Pointer
 
 WIDE_PANEL = 512
 
 
 class Form(NamedTuple):
-    name: Literal["bias", "panels", "wide", "taps", "winograd"]
+    name: Literal["bias", "scale", "plain", "peaks", "panels", "wide", "taps", "winograd"]
     group: int = 0
     tile_size: int = 0
 
@@ -55,11 +56,29 @@ class Filters:
         with np.errstate(all="ignore"):
             return bool(np.isfinite(self.weights.sum() * self._scale.sum()))
 
+    @functools.cached_property
+    def allow_shortcuts(self) -> bool:
+        """Whether a depthwise kernel may skip the padding, or another use Winograd's algorithm."""
+        if self.is_depthwise:
+            return self.are_finite  # 0·NaN has to give NaN
+        return not sums_exactly(self.weights) and all(peaks is not None for peaks in self._peaks)
+
+    @functools.cached_property
+    def _peaks(self) -> list[Array | None]:
+        by_group = (np.split(array, self.groups) for array in (self.weights, self._scale))
+        return list(map(winograd_repair.channel_peaks, *by_group))
+
     def pack(self, form: Form) -> Array:
         filters = self.weights.reshape(self.outputs, self.channels, -1)
         match form.name:
             case "bias":
                 return padded_table(self._bias, *self._padding)
+            case "scale":
+                return self._scale
+            case "plain":
+                return np.ascontiguousarray(filters, np.float32)
+            case "peaks":
+                return np.array(self._peaks)
             case "panels":
                 return contraction.pack_panels(filters, self._scale, self.groups, self.width)
             case "wide":
@@ -75,7 +94,7 @@ class Filters:
 
     def packed(self, form: Form) -> Pointer:
         if form not in self._packed:
-            self._packed[form] = constant(self.pack(form))
+            self._packed[form] = Pointer(Buffer(contents=self.pack(form), holds_weights=True))
         return self._packed[form]
 
     def panels(self) -> Panels:
@@ -85,6 +104,15 @@ class Filters:
     def transformed(self, group: int, tiling: winograd.Tiling) -> Panels:
         form = Form("winograd", group, tiling.size)
         return self._panels(form, winograd.PLANES, tiling.blocks * self.channels)
+
+    def plain(self, group: int) -> winograd_repair.Weights:
+        first = group * self.per_group
+        return winograd_repair.Weights(
+            at=self.packed(Form("plain")) + first * math.prod(self.weights.shape[1:]),
+            scale=self.packed(Form("scale")) + first,
+            bias=self.packed(Form("bias")) + first,
+            peaks=self.packed(Form("peaks")) + group * self.channels,
+        )
 
     def _panels(self, form: Form, groups: int, depth: int) -> Panels:
         per_group = ceil_div(self.per_group, self.width)

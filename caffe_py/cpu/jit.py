@@ -4,12 +4,15 @@ import functools
 import hashlib
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -30,28 +33,49 @@ def jit_sums(function: _F) -> _F:
 
 
 def _jit(function: _F, **options: object) -> _F:
-    decorate = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
-    compiled: _F = _cached(decorate(function))
+    with global_compiler_lock:  # see _Enabler
+        decorate = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+        compiled: _F = _cached(decorate(function), function)
     return compiled
 
 
 def compile_procedure(function: Callable[..., None], *argument_types: Any) -> Any:
     """Compile now, to an object whose `address` other compiled code can call."""
     options = {"error_model": "numpy", "_nrt": False}
-    procedure = _cached(CFunc(function, (argument_types, numba.void), {}, options))
+    procedure = _cached(CFunc(function, (argument_types, numba.void), {}, options), function)
     procedure.compile()
     return procedure
 
 
-def _cached(compiled: Any) -> Any:
-    try:
-        compiled.enable_caching()
-    except RuntimeError:  # neither the package's folder nor the user's cache can be written
-        return compiled
-    # Numba notices changes to a function's own file only, but kernels inline code from others.
-    index = compiled._cache._cache_file
-    index._source_stamp = (index._source_stamp, _digest_of_kernels())
+def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
+    with suppress(RuntimeError):  # neither the package's folder nor the user's cache can be written
+        compiled._cache = _Cache(function)
     return compiled
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """What cannot be read is compiled anew, and what cannot be written is not kept."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # Numba notices changes to a function's own file only, but kernels inline code from others.
+        self._cache_file._source_stamp = (self._cache_file._source_stamp, _digest_of_kernels())
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # unpickling a damaged file can raise anything
+            return self._forget()
+
+    def save_overload(self, signature: Any, code: Any) -> None:
+        try:
+            super().save_overload(signature, code)
+        except Exception:  # the index is written first, and may now name an older kernel's file
+            self._forget()
+
+    def _forget(self) -> None:
+        with suppress(OSError):
+            Path(self._cache_file._index_path).unlink()
 
 
 @functools.cache
@@ -75,4 +99,20 @@ class _Notice(event.Listener):  # type: ignore[misc]
         pass
 
 
+class _Enabler(event.Listener):  # type: ignore[misc]
+    """Kernels exist only compiled. NUMBA_DISABLE_JIT is left to the user's own functions."""
+
+    depth = 0
+
+    def on_start(self, started: Any) -> None:
+        self.depth += 1
+        numba.config.DISABLE_JIT = False
+
+    def on_end(self, ended: Any) -> None:
+        self.depth -= 1
+        numba.config.DISABLE_JIT = self.depth == 0
+
+
 event.register("numba:run_pass", _Notice())
+if numba.config.DISABLE_JIT:
+    event.register("numba:compiler_lock", _Enabler())

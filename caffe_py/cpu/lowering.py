@@ -1,5 +1,6 @@
 """Turns a plan into a program for the shapes that its blobs have now."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 
@@ -14,7 +15,7 @@ from ..window import Window
 from . import pointwise, windows
 from .convolution import convolve, convolve_on_demand
 from .copies import copy, reshape
-from .deconvolution import deconvolve, per_phase, phase_weights
+from .deconvolution import deconvolve, fills_gaps, per_phase, phase_weights
 from .dense import multiply
 from .filters import Filters
 from .program import Builder, Program, aligned_copy, ceil_div
@@ -28,7 +29,7 @@ _POOLING = {
 }
 _ALWAYS_SUPPORTED = (
     *(ops.Constant, ops.Reshape, ops.Transpose, ops.Concat, ops.Slice, ops.Crop),
-    *(ops.Convolution, ops.Deconvolution, ops.Dense, ops.Affine, ops.Activation, ops.Eltwise),
+    *(ops.Convolution, ops.Dense, ops.Affine, ops.Activation, ops.Eltwise),
     ops.Softmax,
 )
 
@@ -39,6 +40,8 @@ def supports(op: ops.Op, bottom: Sequence[Blob]) -> bool:
     match op:
         case ops.Function():
             return op.name in pointwise.FUNCTIONS and (op.scale, op.shift) == (1, 0)
+        case ops.Deconvolution():
+            return not fills_gaps(op.window)
         case ops.Normalize():
             return is_image and not op.across_spatial
         case ops.LocalResponse():
@@ -200,10 +203,12 @@ def _folded(step: Step) -> tuple[Array, Array, Array]:
     """A linear step's weights, with a scale and a bias for each output that include its affines."""
     op = step.op
     assert isinstance(op, ops.Convolution | ops.Deconvolution | ops.Dense)
-    scale, shift = combined(step.affines)
+    scale = combined(step.affines)[0]
     outputs = step.outputs[0].shape[-1 if isinstance(op, ops.Dense) else 1]
-    bias = shift if op.bias is None else op.bias * scale + shift
-    return op.weights, np.broadcast_to(scale, outputs), np.broadcast_to(bias, outputs)
+    bias = np.zeros(outputs, np.float32) if op.bias is None else op.bias
+    for affine in step.affines:  # rounded as the layers would, so that what cancels there does here
+        bias = bias * np.float32(affine.scale) + np.float32(affine.shift)
+    return op.weights, np.broadcast_to(scale, outputs), bias
 
 
 def _make_filters(step: Step) -> Filters:
@@ -214,9 +219,7 @@ def _make_filters(step: Step) -> Filters:
     )
     if isinstance(op, ops.Deconvolution):
         spread = functools.partial(per_phase, window=op.window, groups=op.groups)
-        activation = activation and ops.Activation(
-            activation.low, activation.high, spread(activation.slope)
-        )
+        activation = activation and dataclasses.replace(activation, slope=spread(activation.slope))
         phases = phase_weights(weights, op.window, op.groups)
         return Filters(phases, op.groups, spread(scale), spread(bias), activation)
     return Filters(

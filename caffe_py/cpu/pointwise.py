@@ -1,21 +1,21 @@
 """Lowers the operators that keep their input's shape."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from ..device import Shape
+from ..device import Array, Shape
 from ..plan import ops
-from ..plan.fusion import combined
 from ..plan.graph import Step
 from ..window import Window
 from . import elementwise, windows
 from .copies import copy, reshape, with_even_pixels
 from .elementwise import Coefficients, Rows
-from .epilogue import Epilogue, epilogue_for, per_channel
+from .epilogue import Epilogue, epilogue_for, padded_table, per_channel
 from .program import Builder, ceil_div
 from .target import LANES
-from .tasks import Buffer, Pointer
+from .tasks import Buffer, Pointer, constant
 from .views import View, channels_last, row_major
 
 _FLAT_ROW = 256
@@ -58,29 +58,41 @@ def _has_slopes(activation: ops.Activation | None) -> bool:
 def affine(builder: Builder, step: Step, x: View) -> View:
     """An Affine or an Activation, with what was fused into it."""
     op = step.op
-    scale, shift = combined([op, *step.affines] if isinstance(op, ops.Affine) else [])
+    maps = [op, *step.affines] if isinstance(op, ops.Affine) else [ops.Affine()]
+    scales, shifts = [each.scale for each in maps], [each.shift for each in maps]
     activation = op if isinstance(op, ops.Activation) else step.activation
     is_picture = len(x.shape) == 4 and x.shape[1] < 8 and x.strides[3] == 1 and x.shape[3] >= LANES
     if is_picture and not _has_slopes(activation):
-        return _affine_by_plane(builder, x, scale, shift, activation)
-    rows, y = _rows(builder, x, _has_slopes(activation) or scale.ndim + shift.ndim > 0)
-    tables = Coefficients(per_channel(scale, rows.size), per_channel(shift, rows.size), 1)
+        return _affine_by_plane(builder, x, scales, shifts, activation)
+    rows, y = _rows(builder, x, _has_slopes(activation) or any(map(np.ndim, scales + shifts)))
+    tables = Coefficients(
+        _table(scales, rows.size), _table(shifts, rows.size), 1, len(maps), rows.size
+    )
     elementwise.affine(builder, [(rows, tables)], epilogue_for(activation, rows.size))
     return y
+
+
+def _table(values: Sequence[Array | float], size: int) -> Pointer:
+    rows = np.array([np.broadcast_to(value, size) for value in values])
+    return constant(padded_table(rows, rows.size))
 
 
 def _affine_by_plane(
     builder: Builder,
     x: View,
-    scale: np.ndarray,
-    shift: np.ndarray,
+    scales: Sequence[Array | float],
+    shifts: Sequence[Array | float],
     activation: ops.Activation | None,
 ) -> View:
     """A picture's three channels would leave most of each vector empty."""
     (n, c, h, w), y = x.shape, row_major(x.shape)
     parts = []
-    for channel, pair in enumerate(np.broadcast(np.broadcast_to(scale, c), shift)):
-        tables = Coefficients(per_channel(pair[0], LANES), per_channel(pair[1], LANES), 0)
+    for channel in range(c):
+        scale, shift = (
+            _table([np.broadcast_to(value, c)[channel] for value in values], LANES)
+            for values in (scales, shifts)
+        )
+        tables = Coefficients(scale, shift, 0, len(scales), LANES)
         for image in range(n):
             source, target = (view.part((image, channel, 0, 0), (1, 1, h, w)) for view in (x, y))
             parts.append((Rows(source.at, x.strides[2], target.at, w, h, w), tables))
@@ -104,7 +116,9 @@ def eltwise(
         other = _pixels(builder, x) if by_channel else _flat(builder, x)
         pair = float(factors[0] if index == 1 else 1), float(factors[index])
         epilogue = epilogue_for(activation if index == len(xs) - 1 else None, rows.size)
-        elementwise.combine(builder, rows, other, _OPERATIONS[op.operation], pair, epilogue)
+        is_later_max = op.operation == "max" and index > 1
+        operation = elementwise.LATER_MAX if is_later_max else _OPERATIONS[op.operation]
+        elementwise.combine(builder, rows, other, operation, pair, epilogue)
     return y
 
 

@@ -1,8 +1,6 @@
 """A program: steps of kernel calls, and the memory plan of their buffers."""
 
 import ctypes
-import functools
-import threading
 import time
 from array import array
 from collections.abc import Sequence
@@ -10,52 +8,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import limits
 from ..device import Array
 from .scheduler import run_steps
-from .tasks import Buffer, Call, Pointer, constant, pack
+from .tasks import Buffer, Call, Pointer, pack, shared_table
 from .threads import get_num_threads
+from .workspace import ALIGNMENT, aligned_zeros, current_workspace
 
-_ALIGNMENT = 16
-_SLACK = 64
-"""Kernels may read this many values past the end of a buffer that is not external."""
 _CYCLES_PER_TASK = 20_000
 _CYCLES_PER_THREAD = 150_000
 _TASKS_PER_THREAD = 24
-
-_local = threading.local()
-
-
-def aligned_zeros(size: int) -> Array:
-    limits.require_memory(4 * size)
-    raw = np.zeros(size + _ALIGNMENT + _SLACK, np.float32)
-    return raw[-raw.ctypes.data // 4 % _ALIGNMENT :][:size]
+_BYTES_OF_OBJECTS = 100_000
+"""What Python may need for a program."""
 
 
 def shared_zeros(size: int) -> Pointer:
     """At least `size` zeros, for reading."""
-    return _zeros(1 << size.bit_length())
-
-
-@functools.cache
-def _zeros(size: int) -> Pointer:
-    return constant(aligned_zeros(size))
+    room = 1 << size.bit_length()
+    return Pointer(shared_table(room, lambda: aligned_zeros(room)))
 
 
 def aligned_copy(values: Array) -> Array:
     copy = aligned_zeros(values.size)
     copy[:] = values.ravel()
     return copy
-
-
-def _arena(size: int) -> int:
-    """The address of this thread's working memory, which all programs share."""
-    if size > getattr(_local, "size", -1):
-        _local.arena, _local.size = None, -1  # frees the old one first
-        _local.arena = aligned_zeros(size)
-        _local.size, _local.address = size, _local.arena.ctypes.data
-    address: int = _local.address
-    return address
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -138,6 +113,9 @@ class Program:
         self._unbound = np.tile(array("q", words), (team, 1))
         self._unbound[:, self._moved] += offsets + np.arange(team)[:, None] * thread_steps
         self._bound: tuple[list[int], Array] = [], self._unbound
+        tables = {b: b.contents for b in self._constants if not b.holds_weights}.values()
+        self.nbytes = sum(table.nbytes for table in tables if table is not None)
+        self.nbytes += 2 * self._unbound.nbytes + _BYTES_OF_OBJECTS
 
     def run(self, *externals: Array) -> None:
         """Run on contiguous float32 arrays of the sizes that the program was built for."""
@@ -153,7 +131,7 @@ class Program:
 
     def _jobs(self, externals: Sequence[Array]) -> Array:
         addresses = (external.ctypes.data for external in externals)
-        bases = [0, _arena(self._arena_size), *addresses]
+        bases = [0, current_workspace().arena(self._arena_size), *addresses]
         bound_to, jobs = self._bound
         if bases != bound_to:
             jobs = self._unbound.copy()
@@ -163,7 +141,7 @@ class Program:
 
 
 def _padded(buffer: Buffer) -> int:
-    return round_up(buffer.size, _ALIGNMENT)
+    return round_up(buffer.size, ALIGNMENT)
 
 
 def _lifetimes(buffers: Sequence[Buffer], step_ends: Sequence[int]) -> dict[Buffer, list[int]]:

@@ -57,8 +57,15 @@ def _work(
     steps: Array, calls: Array, jobs: Array, counters: Array, me: int, yields: int, tick: int
 ) -> None:
     team = len(jobs)
-    if me < 0:
-        me = 1 + _fetch_add(np.int64(counters[len(steps)].ctypes.data), 1)
+    joined = np.int64(counters[len(steps)].ctypes.data)
+    # Only the caller holds the arrays. If it was interrupted before it came, nobody may start.
+    for _ in range(_SPINS_BEFORE_YIELDING if me else 0):
+        if _peek(joined):
+            break
+        _pause()
+    if me and not _peek(joined):
+        return
+    me = _fetch_add(joined, 1)
     my_jobs = np.int64(jobs[me].ctypes.data)
     for step in range(len(steps)):
         tasks, first_call, end_call = steps[step, 0], steps[step, 1], steps[step, 2]
@@ -98,6 +105,6 @@ def run_steps(steps: Array, calls: Array, jobs: Array, tick: int = 0) -> None:
     counters = np.zeros((len(steps) + 1, team + 1, _LINE), np.int64)
     if team > 1:
         threads.offer(
-            functools.partial(_work, steps, calls, jobs, counters, -1, _YIELD, 0), team - 1
+            functools.partial(_work, steps, calls, jobs, counters, 1, _YIELD, 0), team - 1
         )
     _work(steps, calls, jobs, counters, 0, _YIELD, tick)

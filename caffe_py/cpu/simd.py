@@ -154,6 +154,11 @@ def where_negative(builder: Any, value: Any, replacement: Any) -> Any:
 
 
 @_arithmetic
+def magnitude(builder: Any, value: Any) -> Any:
+    return call(builder, f"llvm.fabs.v{value.type.count}f32", value.type, value)
+
+
+@_arithmetic
 def sqrt(builder: Any, value: Any) -> Any:
     return call(builder, f"llvm.sqrt.v{value.type.count}f32", value.type, value)
 
@@ -172,6 +177,12 @@ def total(builder: Any, vector: Any) -> Any:
     reduced = call(builder, name, F32, F32(0), vector)
     reduced.fastmath.add("reassoc")
     return reduced
+
+
+@primitive(lambda _: types.int32)
+def bits_of(builder: Any, number: Any) -> Any:
+    """Of one float32."""
+    return builder.bitcast(number, I32)
 
 
 @primitive(lambda *_: types.void)

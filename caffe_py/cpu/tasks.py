@@ -5,7 +5,8 @@ address yet. The kernel gets the same tuple, with real pointers, read back from 
 """
 
 import struct
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, get_type_hints
 
 from numba import types
@@ -24,9 +25,18 @@ class Buffer:
     """Memory that a program uses. Without `contents`, it lives only while steps refer to it.
 
     A private buffer has a copy for each thread. An external one is given anew for each run.
+    One that holds weights belongs to its layer, not to a program.
     """
 
-    __slots__ = ("address", "contents", "is_external", "is_private", "size")
+    __slots__ = (
+        "__weakref__",
+        "address",
+        "contents",
+        "holds_weights",
+        "is_external",
+        "is_private",
+        "size",
+    )
 
     def __init__(
         self,
@@ -34,8 +44,9 @@ class Buffer:
         contents: Array | None = None,
         is_private: bool = False,
         is_external: bool = False,
+        holds_weights: bool = False,
     ) -> None:
-        self.size, self.contents = size, contents
+        self.size, self.contents, self.holds_weights = size, contents, holds_weights
         self.address = 0 if contents is None else contents.ctypes.data
         self.is_private, self.is_external = is_private, is_external
 
@@ -65,6 +76,17 @@ class Offsets(Pointer):
 
 def constant(array: Array) -> Pointer:
     return Pointer(Buffer(contents=array))
+
+
+_tables: weakref.WeakValueDictionary[Hashable, Buffer] = weakref.WeakValueDictionary()
+
+
+def shared_table(key: Hashable, make: Callable[[], Array]) -> Buffer:
+    """One for all programs that need it, for as long as any does."""
+    buffer = _tables.get(key)
+    if buffer is None:
+        _tables[key] = buffer = Buffer(contents=make())
+    return buffer
 
 
 def inline(function: _F) -> _F:

@@ -88,17 +88,28 @@ def parallel_for(function: Callable[..., object], count: int, *args: Any, work: 
         return
     unclaimed = iter(range(parts))
     outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+    at_work = [threading.Lock() for _ in range(parts)]
+    is_wanted = True
 
     def take_parts() -> None:
         for part in unclaimed:
             try:
-                function(count * part // parts, count * (part + 1) // parts, *args)
+                with at_work[part]:
+                    if is_wanted:
+                        function(count * part // parts, count * (part + 1) // parts, *args)
                 outcomes.put(None)
             except Exception as error:
                 outcomes.put(error)
 
-    offer(take_parts, parts - 1)
-    take_parts()
-    for error in [outcomes.get() for _ in range(parts)]:
+    try:
+        offer(take_parts, parts - 1)
+        take_parts()
+        errors = [outcomes.get() for _ in range(parts)]
+    finally:  # after an interrupt, no worker may go on writing
+        is_wanted = False
+        for lock in at_work:
+            with lock:
+                pass
+    for error in errors:
         if error is not None:
             raise error

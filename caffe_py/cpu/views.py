@@ -1,6 +1,5 @@
 """Strided views of a program's buffers. Shapes are in Caffe's axis order, whatever the layout."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import limits
-from ..device import Shape
+from ..device import Array, Shape
 from ..errors import LimitError
 from .program import round_up
 from .target import LANES
-from .tasks import Buffer, Call, Offsets, Pointer
+from .tasks import Buffer, Call, Offsets, Pointer, shared_table
 
 
 class View(NamedTuple):
@@ -91,9 +90,12 @@ def channels_last(shape: Shape, multiple: int = LANES) -> View:
     return View(Pointer(Buffer(n * h * w * step)), shape, (h * w * step, 1, w * step, step))
 
 
-@functools.lru_cache(maxsize=512)
 def offsets(shape: Shape, strides: Shape) -> Offsets:
     """The offset of each element of a view, in row-major order."""
+    return Offsets(shared_table((shape, strides), lambda: _offset_table(shape, strides)))
+
+
+def _offset_table(shape: Shape, strides: Shape) -> Array:
     if sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) >= 1 << 31:
         raise LimitError(f"A padded array of shape {shape} is past the limit of 2**31 values.")
     limits.require_memory(8 * math.prod(shape))
@@ -101,4 +103,4 @@ def offsets(shape: Shape, strides: Shape) -> Offsets:
     for size, stride in zip(shape, strides, strict=True):
         if size > 1:
             table = np.add.outer(table, np.arange(size, dtype=np.int32) * stride).ravel()
-    return Offsets(Buffer(contents=table))
+    return table

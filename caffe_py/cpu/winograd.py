@@ -2,7 +2,8 @@
 
 A larger kernel is cut into blocks, whose shifted inputs act as further channels. A dilated one
 works on every `dilation`-th pixel. The interpolation points are 0, ±2/3, ±3/2 and infinity: they
-keep the transforms' coefficients, and so the rounding, small.
+keep the transforms' coefficients, and so the rounding, small. winograd_repair.py redoes the outputs
+in which it would still show.
 """
 
 import functools
@@ -13,16 +14,17 @@ import numpy as np
 
 from ..device import Array, Shape
 from ..window import LOWEST, Window
-from . import contraction
+from . import contraction, winograd_repair
 from .contraction import TILE_ROWS, Contraction, Panels
 from .epilogue import Epilogue, finish
 from .jit import jit_sums
-from .program import Builder, aligned_zeros, ceil_div, round_up, shared_zeros
+from .program import Builder, ceil_div, round_up, shared_zeros
 from .simd import Vector, at_least, fma, load, local_vectors, store, zeros
 from .target import LANES
 from .tasks import Buffer, Kernel, Pointer, inline
 from .threads import parallel_for
 from .views import View, offsets
+from .workspace import aligned_zeros
 
 PLANES = 36
 _A, _B = 2 / 3, 3 / 2
@@ -278,10 +280,10 @@ def _transform_output(job: _Output, task: int, like: Vector) -> None:
 def convolve(
     builder: Builder,
     x: View,
-    pad: Shape,
+    window: Window,
     tiling: Tiling,
     weights: Panels,
-    bias: Pointer,
+    plain: winograd_repair.Weights,
     epilogue: Epilogue,
     y: View,
 ) -> None:
@@ -304,7 +306,7 @@ def convolve(
     after = _planes(tiling, columns, outputs, per_task, is_chained)
     image_step, _, row_step, pixel_step = x.strides
     spread = _transform_input(
-        _Input(tiling, before, x.at, image_step, row_step, pixel_step, *x.shape[2:], *pad)
+        _Input(tiling, before, x.at, image_step, row_step, pixel_step, *x.shape[2:], *window.pad)
     )
     product = Contraction(
         x=before.at,
@@ -321,15 +323,18 @@ def convolve(
     )
     is_pooled = y.shape[2:] != (tiling.height, tiling.width)
     gather = _transform_output(
-        _Output(tiling, after, bias, epilogue, y.at, y.strides[3], is_pooled)
+        _Output(tiling, after, plain.bias, epilogue, y.at, y.strides[3], is_pooled)
     )
     tasks = ceil_div(tiling.count, per_task)
+    surveyed, survey = winograd_repair.survey(x, plain, tasks)
     if is_chained:
-        builder.add(tasks, spread, contraction.in_bands(product, per_task), gather)
+        builder.add(tasks, spread, survey, contraction.in_bands(product, per_task), gather)
     else:
-        builder.add(tasks, spread)
+        builder.add(tasks, spread, survey)
         contraction.contract(builder, product)
         builder.add(tasks, gather)
+    size = tiling.height, tiling.width
+    winograd_repair.repair(builder, surveyed, window, size, tiling.size, plain, epilogue, y)
 
 
 def _planes(tiling: Tiling, room: int, channels: int, per_task: int, is_private: bool) -> _Planes:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ..cpu import eager
+from ..cpu.deconvolution import fills_gaps
 from ..device import Array
 from ..window import Window
 from . import columns, kernel
@@ -32,6 +33,8 @@ def convolve(
 @kernel
 def convolve_transposed(y: Array, weights: Array, window: Window, groups: int, x: Array) -> None:
     tuned = _is_tuned(x, y) and suits_phases(window)
+    if tuned and fills_gaps(window):
+        tuned = bool(np.isfinite(y).all())
     (eager if tuned else columns).convolve_transposed(y, weights, window, groups, x)
 
 

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..blob import Blob
+from ..cpu.workspace import Workspace
 from ..plan.ops import Op
+from ..turns import Turns
 from .node import Node
 
 if TYPE_CHECKING:
@@ -13,8 +15,11 @@ if TYPE_CHECKING:
 
 
 class FastPath:
-    def __init__(self, nodes: list[Node], outputs: list[Blob]) -> None:
+    def __init__(
+        self, nodes: list[Node], outputs: list[Blob], turns: Turns, workspace: Workspace
+    ) -> None:
         self._nodes, self._outputs = nodes, outputs
+        self._shared = turns, workspace
         self._inputs = [blob for node in nodes if node.type == "Input" for blob in node.top]
         self._input_shapes = [blob.shape for blob in self._inputs]
         self.stages: list[Segment | Node] = []
@@ -39,7 +44,7 @@ class FastPath:
         """
         if self._prefix is None or len(self._prefix._nodes) != last + 1:
             self.settle()
-            self._prefix = FastPath(self._nodes[: last + 1], self._nodes[last].top)
+            self._prefix = FastPath(self._nodes[: last + 1], self._nodes[last].top, *self._shared)
             return None
         self._prefix.discard()
         self.settle(and_prefix=False)
@@ -73,6 +78,8 @@ class FastPath:
             follows = [not resized.isdisjoint(node.bottom) for node in segment.nodes]
             if all(follows):
                 segment.skipped.discard()
+                for node in segment.nodes:
+                    node.forget_forward()
             elif any(follows):
                 segment.skipped.fill()
             segment.skipped.shapes_are_stale = True
@@ -94,7 +101,7 @@ class FastPath:
         stages: list[Segment | Node] = []
         for fused, nodes in reversed(runs):
             if fused:
-                self._segments.append(Segment(nodes, read_later))
+                self._segments.append(Segment(nodes, read_later, *self._shared))
                 stages.append(self._segments[-1])
             else:
                 stages += [node for node in reversed(nodes) if node.type != "Input"]

@@ -10,7 +10,7 @@ def mark_backward(nodes: list[Node], force: bool) -> None:
     if force:
         for node in nodes:
             node.needs_backward = True
-            node.layer.param_propagate_down = [True] * len(node.layer.blobs)
+            node.layer.param_propagate_down[:] = [True] * len(node.layer.blobs)
             node.propagate_down = [
                 flag or node.layer.allows_force_backward(i)
                 for i, flag in enumerate(node.propagate_down)

@@ -21,8 +21,8 @@ class NetIndex:
     def __init__(self, name: str, nodes: list[Node], blobs: Mapping[str, Blob]) -> None:
         self.name, self.nodes = name, nodes
         self.blobs = OrderedDict(blobs)
-        self.layers = [node.layer for node in nodes]
-        self.layer_dict = OrderedDict((node.name, node.layer) for node in nodes)
+        self.layers = [node.layer.for_scripts() for node in nodes]
+        self.layer_dict = OrderedDict((node.name, node.layer.for_scripts()) for node in nodes)
         self.params = OrderedDict((n.name, n.layer.blobs) for n in nodes if n.layer.blobs)
         self.top_names = OrderedDict((node.name, node.top_names) for node in nodes)
         self.bottom_names = OrderedDict((node.name, node.bottom_names) for node in nodes)

@@ -1,21 +1,24 @@
 """The Net class, in the shape of pycaffe's."""
 
+import functools
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .. import device
 from ..blob import Blob
+from ..cpu.workspace import Workspace
 from ..device import Array, Shape
 from ..errors import LimitError, ModelError, WeightsError, out_of_memory
 from ..files import StrPath
 from ..formats.prototxt import NetFile, read_net
 from ..formats.upgrade import upgrade_net
 from ..proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState
+from ..turns import Turns
 from .batches import Arrays, Batches, Results
 from .fast_path import FastPath
 from .gradients import mark_backward
@@ -30,6 +33,17 @@ _log = logging.getLogger("caffe_py")
 
 Callback = Callable[[int], object]
 """Is given the index of a layer."""
+
+_Method = TypeVar("_Method", bound=Callable[..., object])
+
+
+def _in_turn(method: _Method) -> _Method:
+    @functools.wraps(method)
+    def wrapper(net: "Net", /, *args: object, **kwargs: object) -> object:
+        with net._turns.lock, net._workspace:
+            return method(net, *args, **kwargs)
+
+    return cast(_Method, wrapper)
 
 
 class Net(NetIndex):
@@ -62,7 +76,12 @@ class Net(NetIndex):
         self.learnable = collect_parameters(self.nodes)
         mark_backward(self.nodes, self.definition.param.force_backward)
         self._callbacks: dict[str, list[Callback]] = {}
-        self._fast_path = FastPath(self.nodes, [blobs[name] for name in self.outputs])
+        self._turns, self._workspace = Turns(), Workspace()
+        self._guard_blobs()
+        outputs = [blobs[name] for name in self.outputs]
+        self._fast_path = FastPath(self.nodes, outputs, self._turns, self._workspace)
+        self._backward_followed = [False, False]
+        """For each of the last two forward passes."""
         self._runs_fast = phase == TEST and np.dtype(dtype) == np.float32
         self.audit = WeightsAudit(self.nodes)
         self._unchecked_shapes: list[Shape] | None = self._input_shapes()
@@ -80,12 +99,18 @@ class Net(NetIndex):
         declared = (Declaration(param, file.source, line) for param, line in layers)
         return insert_splits(select_layers(declared, state))
 
+    def _guard_blobs(self) -> None:
+        for node in sorted(self.nodes, key=lambda node: node.layer.has_own_threads):
+            for blob in (*node.bottom, *node.top, *node.layer.blobs):
+                blob.turns = None if node.layer.has_own_threads else self._turns
+
     @property
     def declared_nodes(self) -> list[Node]:
         """The layers of the definition, without the Splits that were added between them."""
         names = {layer.name for layer in self.definition.param.layer}
         return [node for node in self.nodes if node.name in names]
 
+    @_in_turn
     def forward(
         self,
         blobs: Sequence[str] | None = None,
@@ -110,6 +135,7 @@ class Net(NetIndex):
         self._run(path, first, last, keep=[self.blobs[name] for name in blobs or ()])
         return {name: self.blobs[name].data for name in wanted}
 
+    @_in_turn
     def forward_loss(self, keep: Sequence[Blob] = ()) -> float:
         """Run the whole net on the inputs that it holds, and return the objective."""
         self._fast_path.discard()
@@ -120,7 +146,9 @@ class Net(NetIndex):
         return self._runs_fast and not device.current().is_gpu
 
     def _run(self, path: FastPath | None, first: int, last: int, keep: Sequence[Blob]) -> float:
-        if path is None or not self._may_fuse:
+        is_training = all(self._backward_followed)  # backward needs every blob anyway
+        self._backward_followed = [self._backward_followed[1], False]
+        if path is None or is_training or not self._may_fuse:
             return self._forward(first, last)
         try:
             self._check_before_running(self.nodes[: last + 1])
@@ -128,6 +156,7 @@ class Net(NetIndex):
         except MemoryError as error:
             raise LimitError(f"{self.definition.source}: {out_of_memory(error)}") from error
 
+    @_in_turn
     def _forward(self, start: int, end: int) -> float:
         """Run layers `start` to `end`, inclusive, one by one."""
         self._check_before_running(self.nodes[start : end + 1])
@@ -137,6 +166,7 @@ class Net(NetIndex):
         self.refresh_views()
         return loss
 
+    @_in_turn
     def backward(
         self,
         diffs: Sequence[str] | None = None,
@@ -157,9 +187,10 @@ class Net(NetIndex):
         self._backward(first, last)
         return {name: self.blobs[name].diff for name in wanted}
 
+    @_in_turn
     def _backward(self, start: int, end: int) -> None:
         self._fast_path.settle()
-        self._runs_fast = False  # a net that runs backward needs every blob anyway
+        self._backward_followed[1] = True
         device.current().activate()
         for node in self._visit(range(start, end - 1, -1), "backward"):
             node.backward()
@@ -191,6 +222,7 @@ class Net(NetIndex):
         self._callbacks.setdefault(moment, []).append(callback)
         self._runs_fast = False  # the fast path has no moments between layers
 
+    @_in_turn
     def forward_all(self, blobs: Sequence[str] | None = None, **inputs: ArrayLike) -> Arrays:
         """As `forward`, for any number of samples."""
         batches = self._batch(inputs)
@@ -199,6 +231,7 @@ class Net(NetIndex):
             values.add(self.forward(blobs, None, None, **batch))
         return values.joined()
 
+    @_in_turn
     def forward_backward_all(
         self,
         blobs: Sequence[str] | None = None,
@@ -217,12 +250,14 @@ class Net(NetIndex):
     def _batch(self, samples: dict[str, ArrayLike]) -> Batches:
         return Batches(samples, self._blobs[0].shape[0])
 
+    @_in_turn
     def reshape(self) -> None:
         """Carry the inputs' shapes through the net without running it."""
         self._fast_path.before_reshape()
         for node in self.nodes:
             node.reshape()
 
+    @_in_turn
     def set_input_arrays(self, data: Array, labels: Array) -> None:
         """Give the leading MemoryData layer its samples."""
         set_arrays = getattr(self.layers[0], "set_arrays", None)
@@ -244,21 +279,25 @@ class Net(NetIndex):
                 blob.data_memory.refresh_views()
                 blob.diff_memory.refresh_views()
 
+    @_in_turn
     def copy_from(self, weights: StrPath) -> None:
         """Load a caffemodel or HDF5 file into the layers of the same names."""
         load_weights(weights, self.learnable, self.audit)
 
     load_hdf5 = copy_from
 
+    @_in_turn
     def share_with(self, other: "Net") -> None:
         """Use the very weights of `other`'s layers of the same names."""
         self._fast_path.reset()
         shared = share_weights(self.nodes, other.nodes)
         self.audit.follow(other.audit, shared, is_training=other.phase == TRAIN)
 
+    @_in_turn
     def save(self, path: StrPath, with_diffs: bool = False) -> None:
         save_caffemodel(path, self.name, self.nodes, with_diffs)
 
+    @_in_turn
     def save_hdf5(self, path: StrPath, with_diffs: bool = False) -> None:
         save_hdf5(path, self.learnable, self.nodes, with_diffs)
 

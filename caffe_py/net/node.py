@@ -81,6 +81,10 @@ class Node:
             losses = (self.top[i] for i in self._weighted_counts)
             return sum((float((top.array * top.grad).sum()) for top in losses), 0.0)
 
+    def forget_forward(self) -> None:
+        """The last pass was of other shapes, so `backward` has nothing to go by."""
+        self._forward_shapes = []
+
     def require_memory(self) -> None:
         """Refuse a step that the host cannot hold. A GPU's allocator refuses by itself."""
         if not device.current().is_gpu:

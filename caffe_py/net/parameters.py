@@ -32,7 +32,7 @@ def collect_parameters(nodes: list[Node]) -> list[Parameter]:
     for node in nodes:
         with node.declaration:
             specs = _specs(node)
-            node.layer.param_propagate_down = [spec.lr_mult != 0 for spec in specs]
+            node.layer.param_propagate_down[:] = [spec.lr_mult != 0 for spec in specs]
             for index, (blob, spec) in enumerate(zip(node.layer.blobs, specs, strict=True)):
                 if spec.name in named:
                     _share(named[spec.name], blob, spec)

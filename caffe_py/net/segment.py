@@ -3,25 +3,23 @@
 The program writes only the blobs that are known to be needed; skipped.py supplies the others.
 """
 
-from collections import OrderedDict
 from collections.abc import Set
 
 from ..blob import Blob
 from ..cpu.lowering import FilterCache, filters_key, lower, supports
 from ..cpu.program import Program
 from ..cpu.threads import get_num_threads
+from ..cpu.workspace import Programs, Workspace
 from ..device import CPU, Array, Shape
 from ..memory import Memory
 from ..plan.fusion import fuse
 from ..plan.graph import Description, Graph, Value
 from ..plan.ops import Op
+from ..turns import Turns
 from .node import Node
 from .skipped import FusedPass, SkippedBlobs
 from .sources import Sources
 from .wiring import check_size
-
-_PROGRAMS_KEPT = 32
-"""Enough for the sizes of an image pyramid."""
 
 
 def description_of(node: Node) -> Op | None:
@@ -31,7 +29,9 @@ def description_of(node: Node) -> Op | None:
 
 
 class Segment:
-    def __init__(self, nodes: list[Node], read_later: Set[Memory]) -> None:
+    def __init__(
+        self, nodes: list[Node], read_later: Set[Memory], turns: Turns, workspace: Workspace
+    ) -> None:
         self.nodes = nodes
         self._outside: list[Blob] = []
         inside: set[Blob] = set()
@@ -43,22 +43,22 @@ class Segment:
         self._describe()
         written = self._graph.written
         required = {m for m in written if m in read_later or m in self._graph.inputs}
-        self.skipped = SkippedBlobs(nodes, written, required)
+        self.skipped = SkippedBlobs(nodes, written, required, turns, workspace)
 
     def _describe(self) -> None:
         """Take the layers' descriptions, which hold their weights, anew."""
+        self._wanted: Set[Memory] | None = None
+        self._filters: FilterCache = {}
         self._graph = Graph(
             Description(node.name, description_of(node) or Op(), node.bottom, node.top)
             for node in self.nodes
         )
         weights = (blob.data_memory for node in self.nodes for blob in node.layer.blobs)
         self._sources = Sources(self._graph.inputs, weights)
-        self._filters: FilterCache = {}
-        self._wanted: Set[Memory] | None = None
 
     def forward(self) -> float:
-        self.skipped.is_paused = True  # cheaper than `with paused()`
         try:
+            self.skipped.is_paused = True  # cheaper than `with paused()`
             program = self._prepare()
             if program is None:
                 for node in self.nodes:
@@ -86,34 +86,28 @@ class Segment:
             self.skipped.shapes_are_stale = True
             for node in self.nodes:
                 node.reshape()
-            if [len(shape) for shape in shapes] != self._ranks:
+            blobs = (blob for node in self.nodes for blob in (*node.bottom, *node.top))
+            if [len(shape) for shape in shapes] != self._ranks or not all(b.count for b in blobs):
                 return None
             self._shapes, self.skipped.shapes_are_stale = shapes, False
         if self._sources.weights_changed():
             self._describe()
         if (wanted := self.skipped.wanted()) != self._wanted:
             self._plan_for(wanted)
-        key = (get_num_threads(), *shapes)
-        if key not in self._programs:
-            self._programs[key] = self._lower()
-            if len(self._programs) > _PROGRAMS_KEPT:
-                self._programs.popitem(last=False)
-        self._programs.move_to_end(key)
-        return self._programs[key]
+        return self._programs.get((get_num_threads(), *shapes), self._lower)
 
     def _plan_for(self, wanted: Set[Memory]) -> None:
+        self._wanted = None  # in case of an interrupt
         written = self._graph.written
         self._kept = [memory for memory in written if memory in wanted]
         self._plan = fuse(self._graph.steps, [written[memory] for memory in self._kept])
         keys = {filters_key(step) for step in self._plan.steps}
         self._filters = {key: self._filters[key] for key in keys & self._filters.keys()}
-        self._programs: OrderedDict[object, Program | None] = OrderedDict()
+        self._programs: Programs[Program] = Programs()
         self._wanted = wanted
 
-    def _lower(self) -> Program | None:
+    def _lower(self) -> Program:
         check_size(self.nodes)
-        if any(blob.count == 0 for node in self.nodes for blob in (*node.bottom, *node.top)):
-            return None
         return lower(
             self._plan, list(self._graph.inputs.values()), self._constants(), self._filters
         )

@@ -9,8 +9,10 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from ..blob import Blob
+from ..cpu.workspace import Workspace
 from ..device import Shape
 from ..memory import Access, Memory
+from ..turns import Turns
 from .node import Node
 from .sources import Sources
 
@@ -30,8 +32,14 @@ class FusedPass(NamedTuple):
 
 class SkippedBlobs:
     def __init__(
-        self, nodes: list[Node], written: Collection[Memory], required: set[Memory]
+        self,
+        nodes: list[Node],
+        written: Collection[Memory],
+        required: set[Memory],
+        turns: Turns,
+        workspace: Workspace,
     ) -> None:
+        self._turns, self._workspace = turns, workspace
         self._nodes, self._written, self._required = nodes, set(written), required
         self._lent = {memory for memory in written if memory.is_lent}
         self._habitual: set[Memory] = set()
@@ -64,14 +72,14 @@ class SkippedBlobs:
         self._passes += 1
 
     def before(self, access: Access, memory: Memory) -> None:
-        if self.is_paused:
-            return
         if access is Access.RESHAPE:
-            self.shapes_are_stale = True
+            self.shapes_are_stale |= not self.is_paused
         elif memory not in self._required:
-            self._note_use(access, memory)
-            if self._pending and memory not in self._pending.kept:
-                self.fill()
+            with self._turns.lock:
+                if not self.is_paused:
+                    self._note_use(access, memory)
+                    if self._pending and memory not in self._pending.kept:
+                        self.fill()
 
     def _note_use(self, access: Access, memory: Memory) -> None:
         if access is Access.LEND:
@@ -93,9 +101,10 @@ class SkippedBlobs:
         if self._pending is None:
             return
         inputs, input_shapes, sources, kept = self._pending
-        self.discard()
-        stand_ins = {memory: memory.peek().copy() for memory in kept} | sources.earlier
-        with self.paused(), ExitStack() as stack:
+        # Copies of what the layers write, so that a replay that fails can be repeated.
+        seen = {memory: memory.peek() for memory in kept} | sources.earlier
+        stand_ins = {m: array.copy() if m in self._written else array for m, array in seen.items()}
+        with self.paused(), self._workspace, ExitStack() as stack:
             for blob in {blob for node in self._nodes for blob in (*node.bottom, *node.top)}:
                 stack.callback(blob.reshape, *blob.shape)
             for blob, shape in zip(inputs, input_shapes, strict=True):
@@ -104,11 +113,12 @@ class SkippedBlobs:
                 stack.enter_context(memory.standing_in(contents))
             for node in self._nodes:
                 node.forward()
+        self.discard()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self.is_paused = True
         try:
+            self.is_paused = True
             yield
         finally:
             self.is_paused = False

@@ -13,6 +13,7 @@ from .graph import Step, Value
 
 _POINTWISE = Window((1, 1), (1, 1), (0, 0), (1, 1))
 _HALVING = Window((2, 2), (2, 2), (0, 0), (1, 1))
+_WEIGHTED = ops.Convolution | ops.Deconvolution | ops.Dense
 
 
 @dataclasses.dataclass
@@ -40,6 +41,12 @@ def combined(affines: Sequence[ops.Affine]) -> tuple[Array, Array]:
     for affine in affines:
         scale, shift = scale * affine.scale, shift * affine.scale + affine.shift
     return scale, shift
+
+
+def sums_exactly(weights: Array) -> bool:
+    """Whether all are short numbers, as in a filter that was typed in: Caffe's sums are exact."""
+    bits = np.asarray(weights, np.float32).reshape(-1).view(np.uint32)
+    return not (bits[:64] & 0xFFFF).any() and not (bits & 0xFFFF).any() and bool(bits.any())
 
 
 def _split_constants(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
@@ -105,6 +112,8 @@ def _absorb(host: Step, step: Step) -> bool:
         isinstance(host_op, ops.Convolution) and host_op.groups == 1 and host.residual is None
     )
     if isinstance(op, ops.Affine) and is_linear and is_open and host.residual is None:
+        if isinstance(host_op, _WEIGHTED) and sums_exactly(host_op.weights):
+            return False
         host.affines += (op,)
     elif (
         isinstance(op, ops.Activation)
@@ -145,7 +154,7 @@ def _merge_siblings(steps: list[Step]) -> list[Step]:
             and (op.window.kernel != (1, 1) or len(op.weights) % 16)
             and (activation is None or np.ndim(activation.slope) == 0)
         ):
-            limits = activation and (activation.low, activation.high, float(activation.slope))
+            limits = activation and (type(activation), *map(float, vars(activation).values()))
             first = eldest.setdefault((step.inputs[0], op.window, limits), step)
             if first is not step:
                 first.siblings += (step,)

@@ -118,6 +118,11 @@ class Activation(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class Clip(Activation):
+    """Without the term of the slope, which makes NaN of minus infinity."""
+
+
+@dataclass(frozen=True, eq=False)
 class Function(Op):
     """y = name(scale·x + shift), elementwise.
 

@@ -99,9 +99,7 @@ class Region(Layer):
         num, channels, height, width = array.shape
         return array.reshape(num * self.param.num, channels // self.param.num, height, width)
 
-    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
-        if len(bottom) > 1:  # with the truth, it is a loss
-            return None
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         logistic = (*self._logistic, *self._logistic_classes)
         return ops.Region(self.param.num, logistic, tuple(self._softmax_groups))
 

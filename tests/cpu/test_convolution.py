@@ -12,7 +12,7 @@ from caffe_py.kernels import columns, convolution
 from caffe_py.window import Window
 
 
-def naive(x, weights, dy, window, groups):
+def naive(x, weights, dy, window, groups, forward_only=False):
     """The output, and the gradients of input and weights, one tap at a time."""
     (ph, pw), (sh, sw), (dh, dw) = window.pad, window.stride, window.dilation
     padded = np.pad(x.astype(float), ((0, 0), (0, 0), (ph, ph), (pw, pw)))
@@ -24,8 +24,12 @@ def naive(x, weights, dy, window, groups):
         rows = slice(i * dh, i * dh + (dy.shape[2] - 1) * sh + 1, sh)
         cells = slice(j * dw, j * dw + (dy.shape[3] - 1) * sw + 1, sw)
         y[:, o] += np.einsum("nchw,oc->nohw", padded[:, c, rows, cells], weights[o, :, i, j])
+        if forward_only:
+            continue
         dx[:, c, rows, cells] += np.einsum("nohw,oc->nchw", dy[:, o], weights[o, :, i, j])
         dweights[o, :, i, j] = np.einsum("nchw,nohw->oc", padded[:, c, rows, cells], dy[:, o])
+    if forward_only:
+        return y
     return y, dx[:, :, ph : ph + x.shape[2], pw : pw + x.shape[3]], dweights
 
 

@@ -13,7 +13,8 @@ from caffe_py.formats.prototxt import parse_net
 
 
 class RandomNet:
-    def __init__(self, seed):
+    def __init__(self, seed, eps=0.01):
+        self.eps = eps
         self.rng = np.random.default_rng(seed)
         self.layers = []
         shape = (self.pick(1, 1, 2), self.pick(1, 3, 16), self.pick(17, 24, 33), self.pick(18, 29))
@@ -35,7 +36,7 @@ class RandomNet:
         return top or name
 
     def build(self, **options):
-        return caffe_py.Net(parse_net("\n".join(self.layers)), **options)
+        return caffe_py.Net(parse_net("\n".join(["force_backward: true", *self.layers])), **options)
 
     def shape(self, blob):
         return self.build().blobs[blob].shape
@@ -101,7 +102,10 @@ class RandomNet:
             ("TanH", ""),
             ("LRN", "lrn_param { local_size: 3 alpha: 0.5 }"),
             ("LRN", "lrn_param { local_size: 3 alpha: 0.5 norm_region: WITHIN_CHANNEL }"),
-            ("Normalize", "norm_param { across_spatial: false channel_shared: false eps: 0.01 }"),
+            (
+                "Normalize",
+                f"norm_param {{ across_spatial: false channel_shared: false eps: {self.eps} }}",
+            ),
             ("Softmax", f"softmax_param {{ axis: {self.pick(1, 2, 3)} }}"),
             ("Scale", "scale_param { bias_term: true }"),
             ("ELU", ""),
@@ -134,17 +138,29 @@ class RandomNet:
     ENDINGS = (heads, classifier, excitation, plain)
 
 
-def check_random_net(seed):
-    random = RandomNet(seed)
-    fast, exact = random.build(), random.build(dtype=np.float64)
-    for layer, twin in zip(fast.layers, exact.layers, strict=True):
-        for blob, other in zip(layer.blobs, twin.blobs, strict=True):
-            values = random.rng.uniform(0.5, 1.5, blob.shape)
+def random_weights(net, rng):
+    weights = {}
+    for name, blobs in net.params.items():
+        for index, blob in enumerate(blobs):
+            values = rng.uniform(0.5, 1.5, blob.shape)
             if blob.ndim > 1:
                 # Unit gain: a Clip of values in the hundreds would show float32's own rounding.
                 values = (values - 1) * np.sqrt(12 * blob.shape[0] / blob.count)
-            blob.data[...] = values
-            other.data[...] = blob.data
+            weights[name, index] = values.astype(np.float32)
+    return weights
+
+
+def fill(net, weights):
+    for (name, index), values in weights.items():
+        net.params[name][index].data[...] = values
+
+
+def check_random_net(seed):
+    random = RandomNet(seed)
+    fast, exact = random.build(), random.build(dtype=np.float64)
+    weights = random_weights(fast, random.rng)
+    fill(fast, weights)
+    fill(exact, weights)
     (name,) = fast.inputs
     x = random.rng.standard_normal(fast.blobs[name].shape, np.float32)
     found, expected = fast.forward(**{name: x}), exact.forward(**{name: x})
@@ -157,6 +173,66 @@ def check_random_net(seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_random_net(seed):
     check_random_net(seed)
+
+
+def with_blank_regions(x, rng):
+    x[:, :, : rng.integers(6, 12)] = x[:, :, :, -rng.integers(6, 12) :] = 0
+    return x
+
+
+def constant(x, rng):
+    return np.broadcast_to(x[:, :, :1, :1], x.shape)
+
+
+def sparse(x, rng):
+    return x * (rng.random(x.shape) < 0.01 / x.shape[1])
+
+
+SHIFTS = {"Convolution": 1, "Deconvolution": 1, "InnerProduct": 1, "Scale": 1, "BatchNorm": 0}
+
+
+def make_hollow(net, weights, rng, zero_biases):
+    """Kill some filters, leave some channels unread, and perhaps zero all that is added."""
+    for (name, index), values in weights.items():
+        if values.ndim == 4 and min(values.shape[:2]) > 4:
+            values[rng.random(len(values)) < 0.2] = values[:, rng.integers(values.shape[1])] = 0
+        if zero_biases and SHIFTS.get(net.layer_dict[name].type) == index:
+            values[...] = 0
+
+
+def both_ways(net, weights, x):
+    """The outputs of a whole pass, then every blob, and every gradient."""
+    fill(net, weights)
+    found = {("output", name): y.copy() for name, y in net.forward(Input0=x).items()}
+    found |= {("blob", name): blob.data.copy() for name, blob in net.blobs.items()}
+    net.clear_param_diffs()
+    rng = np.random.default_rng(0)
+    dy = {name: rng.standard_normal(net.blobs[name].shape, np.float32) for name in net.outputs}
+    for gradient in dy.values():
+        gradient[..., : gradient.shape[-1] // 2] = 0
+    found["gradient", "Input0"] = net.backward(**dy)["Input0"].copy()
+    return found | {key: net.params[key[0]][key[1]].diff.copy() for key in weights}
+
+
+@pytest.mark.parametrize("draw", [with_blank_regions, constant, sparse])
+@pytest.mark.parametrize("seed", range(100, 124))
+def test_random_net_on_hollow_input(seed, draw):
+    random = RandomNet(seed, eps=1e-10)
+    fast, exact, rng = random.build(), random.build(dtype=np.float64), random.rng
+    weights = random_weights(fast, rng)
+    make_hollow(fast, weights, rng, zero_biases=seed % 3 > 0)
+    x = draw(rng.standard_normal(fast.blobs["Input0"].shape, np.float32), rng)
+    found, expected = both_ways(fast, weights, x), both_ways(exact, weights, x)
+    # Nudging the weights both ways shows where float32 may fall on the other side of a kink.
+    nudges = {key: 3e-6 * rng.standard_normal(w.shape) * w for key, w in weights.items()}
+    nudged = [
+        both_ways(exact, {key: w + sign * nudges[key] for key, w in weights.items()}, x)
+        for sign in (1, -1)
+    ]
+    for key, values in expected.items():
+        doubt = sum(abs(other[key] - values) for other in nudged)
+        assert not found[key][(values == 0) & (doubt == 0)].any(), key
+        assert (abs(found[key] - values) <= 5e-5 * abs(values).max() + 1e-7 + doubt).all(), key
 
 
 @pytest.mark.parametrize("spoiled", [False, True])

@@ -3,9 +3,12 @@ import sys
 import pytest
 
 from caffe_py.errors import ModelError
+from caffe_py.layer import Layer
 from caffe_py.testing import check_gradient
 
 SOURCE = """
+from concurrent.futures import ThreadPoolExecutor
+
 import caffe
 
 class Times(caffe.Layer):
@@ -39,6 +42,11 @@ class SetsXp(Times):
     def __init__(self):
         self.xp = "mine"
 
+class Threaded(Times):
+    def forward(self, bottom, top):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(super().forward, bottom, top).result(timeout=20)
+
 class Stranger:
     def __init__(self, *args):
         raise SystemExit
@@ -63,7 +71,7 @@ def user_modules(tmp_path, monkeypatch):
         sys.modules.pop(name, None)
 
 
-@pytest.mark.parametrize("name", ["Times", "TakesNothing", "TakesParam", "DropsParam"])
+@pytest.mark.parametrize("name", ["Times", "TakesNothing", "TakesParam", "DropsParam", "Threaded"])
 def test_any_kind_of_constructor(run_layer, name):
     net = run_layer(python_layer("my_layers", name), [1, 2])
     assert (type(net.layers[-1]).__name__, net.layers[-1].type) == (name, "Python")
@@ -73,6 +81,32 @@ def test_any_kind_of_constructor(run_layer, name):
 
 def test_it_may_use_the_name_xp(run_layer):
     assert run_layer(python_layer("my_layers", "SetsXp"), [1]).layers[-1].xp == "mine"
+
+
+PYCAFFES = {"blobs", "type", "phase", "param_str", "setup", "reshape", "forward", "backward"}
+FREE_NAMES = [name for name in dir(Layer()) if name[0] != "_" and name not in PYCAFFES]
+
+
+@pytest.mark.parametrize("how", ["in the class", "in setup", "as a property"])
+def test_every_name_that_pycaffe_leaves_free_is_the_users(run_layer, monkeypatch, how):
+    import my_layers
+
+    names = [*FREE_NAMES, "start_saving", "tree"]
+
+    class Mine(my_layers.DropsParam):
+        def setup(self, bottom, top):
+            super().setup(bottom, top)
+            for name in names if how == "in setup" else ():
+                setattr(self, name, "mine")
+
+    for name in names if how != "in setup" else ():
+        setattr(Mine, name, "mine" if how == "in the class" else property(lambda self: "mine"))
+    monkeypatch.setattr(my_layers, "Mine", Mine, raising=False)
+    net = run_layer(python_layer("my_layers", "Mine"), [1, 2])
+    assert net.forward()["y0"].tolist() == [3, 6]
+    assert net.backward(y0=[1, 1])["x0"].tolist() == [3, 3]
+    assert net.blob_loss_weights["y0"] == 0
+    assert {getattr(net.layers[-1], name) for name in names} == {"mine"}
 
 
 def test_its_gradient_can_be_checked():

@@ -1,7 +1,10 @@
 """Every pycaffe habit gives the layer-by-layer answer, although forward() runs a fused program."""
 
+import gc
 import multiprocessing
+import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -190,6 +193,100 @@ def test_backward_follows_forward(nets):
     assert_close(*(net.params["a"][0].diff for net in nets))
 
 
+def fuses(net):
+    calls, relu = [], net.layer_dict["relu"]
+    relu.forward = lambda *blobs: calls.append(type(relu).forward(relu, *blobs))
+    net.forward(data=picture(0))
+    del relu.forward
+    return not calls
+
+
+def test_fusion_pauses_only_while_every_pass_is_followed_by_backward():
+    net, fused = build(), []
+    for goes_backward in (True, False, True, True, True, False, False):
+        fused.append(fuses(net))
+        if goes_backward:
+            net.backward()
+    assert fused == [True, True, True, True, False, False, True]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
+@pytest.mark.parametrize("layer", ["a", "relu", "b", "sum"])
+def test_a_failed_read_can_be_repeated(nets, layer, error):
+    net, twin = nets
+    net.forward(data=picture(0))
+    net.blobs["data"].data[...] = 7
+
+    def fail(bottom, top):
+        top[0].data[...] = 9
+        raise error
+
+    net.layer_dict[layer].forward = fail
+    with pytest.raises((KeyboardInterrupt, caffe_py.CaffeError)):
+        _ = net.blobs["b"].data
+    del net.layer_dict[layer].forward
+    expected = one_by_one(twin, picture(0))
+    for name in ("b", "a", "pool", "sum", "out"):
+        assert_close(net.blobs[name].data, expected[name])
+
+
+def test_a_write_through_array_counts(nets):
+    net, twin = nets
+    old_view = net.params["a"][0].array
+    net.forward(data=picture(0))
+    old_view[...] *= 2
+    net.params["b"][0].array[...] *= 3
+    twin.params["a"][0].data[...] *= 2
+    twin.params["b"][0].data[...] *= 3
+    assert_close(net.forward()["out"], one_by_one(twin, picture(0))["out"])
+
+
+def test_a_subclass_with_other_maths_is_not_fused_as_its_parent(make_net, monkeypatch):
+    from caffe_layers.activations import Sigmoid
+
+    class Halving:
+        def function(self, x):
+            return x / 2
+
+    class Half(Sigmoid):
+        function = Halving.function
+
+    class Mixed(Halving, Sigmoid):
+        pass
+
+    class Alias(Sigmoid):
+        """Adds nothing."""
+
+    for kind, expected in ((Half, 3), (Mixed, 3), (Alias, 1 / (1 + np.exp(-6)))):
+        monkeypatch.setitem(caffe_py.registry._factories, "Mine", kind)
+        net = make_net("""input: "x" input_shape { dim: [1, 1, 4, 4] }
+            layer { name: "y" type: "Mine" bottom: "x" top: "y" }""")
+        np.testing.assert_allclose(net.forward(x=np.full((1, 1, 4, 4), 6))["y"], expected, 1e-6)
+    assert Alias.describe is Sigmoid.describe
+
+
+@pytest.mark.parametrize("phase", [caffe_py.TEST, caffe_py.TRAIN])
+def test_memory_is_bounded_and_goes_with_the_net(make_net, monkeypatch, phase):
+    monkeypatch.setattr("caffe_py.cpu.workspace._PROGRAM_BYTES", 2 << 20)
+    text = """input: "x" input_shape { dim: [1, 1, 9, 9] }
+        layer { name: "y" type: "Convolution" bottom: "x" top: "y"
+                convolution_param { num_output: 1 kernel_size: 3 } }"""
+    make_net(text, phase).forward()
+    tracemalloc.start()
+    try:
+        net, held = make_net(text, phase), []
+        for side in range(400, 360, -1):
+            net.blobs["x"].reshape(1, 1, side, side)
+            net.forward()
+            held.append(tracemalloc.get_traced_memory()[0])
+        del net
+        gc.collect()
+        assert held[-1] - held[0] < 3 << 20
+        assert tracemalloc.get_traced_memory()[0] < 400_000
+    finally:
+        tracemalloc.stop()
+
+
 def test_writing_to_a_flattened_blob_changes_its_source(make_net):
     net = make_net("""
         layer { name: "x" type: "Input" top: "x"
@@ -224,6 +321,40 @@ def test_nets_run_in_threads():
     for seed, outputs in enumerate(results):
         assert_close(outputs[0], one_by_one(build(), picture(seed))["out"])
         assert all(np.array_equal(output, outputs[0]) for output in outputs)
+
+
+def test_threads_that_share_a_net_take_turns(nets):
+    net, twin = nets
+
+    def meddle(seed):
+        rng = np.random.default_rng(seed)
+        for _ in range(25):
+            net.blobs["data"].reshape(1, 8, *rng.integers(4, 60, 2))
+            net.blobs["data"].data[...] = 1
+            net.forward(start="a" if rng.random() < 0.3 else None)
+            assert np.isfinite(net.blobs["b"].data).all()
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(meddle, range(3)))
+    net.blobs["data"].reshape(1, 8, 40, 36)
+    assert_close(net.forward(data=picture(0))["out"], one_by_one(twin, picture(0))["out"])
+
+
+def test_a_reshape_waits_for_another_threads_pass():
+    net, shapes = build(), []
+    other = threading.Thread(target=net.blobs["data"].reshape, args=(1, 8, 9, 9))
+
+    def watch(index):
+        if index == 0:
+            other.start()
+            other.join(0.05)
+        shapes.append(net.blobs["data"].shape)
+
+    net.after_forward(watch)
+    net.forward()
+    other.join()
+    assert set(shapes) == {(1, 8, 40, 36)}
+    assert net.blobs["data"].shape == (1, 8, 9, 9)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
