@@ -22,6 +22,7 @@ from ..turns import Turns
 from .batches import Arrays, Batches, Results
 from .fast_path import FastPath
 from .gradients import mark_backward
+from .image_counts import link_images
 from .index import NetIndex
 from .node import Declaration, Node
 from .parameters import collect_parameters
@@ -73,6 +74,7 @@ class Net(NetIndex):
         self.phase = phase
         nodes, blobs = wire(self._declarations(level, stages or ()), np.dtype(dtype))
         super().__init__(self.definition.param.name, nodes, blobs)
+        link_images(self.nodes)
         self.learnable = collect_parameters(self.nodes)
         mark_backward(self.nodes, self.definition.param.force_backward)
         self._callbacks: dict[str, list[Callback]] = {}
