@@ -131,12 +131,103 @@ def test_prior_sizes_with_their_fractions(small, clip, kind):
     assert cause.kind == kind and "before November 2016" in cause.description
 
 
-def test_the_old_fork_clips_detections(ssd):
+def test_clipped_boxes_alone_do_not_show_the_old_fork(ssd):
     inputs = {"data": np.roll(ssd.inputs["data"], -26, 3)}
     dump = ssd.port(inputs=inputs)
     assert dump["detection_out"][..., 3:].min() < 0
     dump["detection_out"][..., 3:] = dump["detection_out"][..., 3:].clip(0, 1)
-    assert only_cause(ssd.check(dump), "detection_out").kind == "old_ssd_fork"
+    assert only_cause(ssd.check(dump), "detection_out").kind == "clipped_boxes"
+
+
+def test_the_old_fork_is_named_where_it_takes_all_of_its_differences(small):
+    model = small(
+        "p PriorBox map,data p prior_box_param { min_size: 35.84 max_size: 76.8 aspect_ratio: 2 "
+        "variance: [0.1, 0.1, 0.2, 0.2] }",
+        "out DetectionOutput loc,conf,p out detection_output_param { num_classes: 2 "
+        "confidence_threshold: 0.5 nms_param { nms_threshold: 1 } }",
+        data=(1, 3, 128, 128),
+        map=(1, 1, 4, 4),
+        loc=(1, 256),
+        conf=(1, 128),
+    )
+    old = {"p": lambda top: priors(35.84, 76.8, clip=True)}
+    rows = model.port(after=old)["out"]
+    rows[..., 3:] = rows[..., 3:].clip(0, 1)
+    assert only_cause(model.check(model.inputs | {"out": rows}), "out").kind == "old_ssd_fork"
+
+
+def with_limits(model, **fields):
+    def edit(layer):
+        for field, value in fields.items():
+            setattr(layer.detection_output_param, field, value)
+
+    return model.port(edit=dict.fromkeys(("detection_out", "out"), edit))
+
+
+@pytest.mark.parametrize("threshold", [0.005, 0.06, 0.1, 0.5])
+def test_another_confidence_threshold(ssd, threshold):
+    dump = with_limits(ssd, confidence_threshold=threshold)
+    assert only_cause(ssd.check(dump), "detection_out").kind == "confidence_threshold"
+
+
+@pytest.fixture
+def detector(small):
+    """Boxes 0 and 1 overlap by 0.4, and box 2 stands alone. Each row of scores is an image."""
+    boxes = [0.1, 0.1, 0.5, 0.6, 0.1, 0.1, 0.5, 0.3, 0.6, 0.6, 0.9, 0.9]
+
+    def make(*scores):
+        scores = np.float32(scores)
+        return small(
+            "out DetectionOutput loc,conf,priors out detection_output_param { num_classes: 2 "
+            "confidence_threshold: 0.1 nms_param { nms_threshold: 0.45 } }",
+            loc=np.zeros((len(scores), 12), np.float32),
+            conf=np.stack([1 - scores, scores], 2).reshape(len(scores), -1),
+            priors=np.float32([[boxes, [0.1] * 12]]),
+        )
+
+    return make
+
+
+@pytest.mark.parametrize("rounding", [0, 1e-5, -1e-5])
+def test_two_causes_that_give_the_same_boxes_are_not_chosen_between(detector, rounding):
+    model = detector([0.9, 0.2, 0.8])
+    dump = with_limits(model, confidence_threshold=0.5)
+    dump["out"][..., 2] += rounding
+    assert only_cause(model.check(dump), "out") is None
+
+
+def test_a_batch_tells_keep_top_k_from_a_threshold(detector):
+    model = detector([0.9, 0.8, 0.7], [0.4, 0.3, 0.2])
+    assert only_cause(model.check(with_limits(model, keep_top_k=2)), "out").kind == "keep_top_k"
+
+
+@pytest.mark.parametrize("shown", [(), ("conv6",), ("mbox_loc", "mbox_conf")])
+def test_no_boxes_show_no_cause(ssd, caffe_blobs, shown):
+    dump = {name: caffe_blobs[name] for name in ("data", *shown)}
+    result = ssd.check(dump | {"detection_out": np.zeros((0, 7), np.float32)})
+    assert only_cause(result, "detection_out") is None
+
+
+def test_a_constant_output_shows_no_cause(ssd):
+    assert only_cause(ssd.check(ssd.port(after={"pool2": np.zeros_like})), "pool2") is None
+
+
+def test_a_line_through_two_values_shows_no_cause(small):
+    model = small("s Softmax data s", data=(1, 2))
+    assert only_cause(model.check(model.inputs | {"s": np.float32([[0.9, 0.3]])}), "s") is None
+
+
+def test_a_missing_bias(ssd):
+    dump = ssd.port(instead={"conv3/scale": lambda x, gain, bias: x * gain[:, None, None]})
+    cause = only_cause(ssd.check(dump), "conv3/scale")
+    assert (cause.kind, cause.layer) == ("missing_bias", "conv3/scale")
+
+
+def test_each_place_where_the_cause_would_do_is_named(small):
+    model = small("r ReLU data r", "p Pooling r p pooling_param { kernel_size: 2 }")
+    dump = model.port(after={"r": lambda top: 2 * top})
+    cause = only_cause(model.check(model.inputs | {"p": dump["p"]}), "r")
+    assert (cause.kind, cause.layer) == ("scale", "p") and '"r"' in cause.description
 
 
 @pytest.mark.parametrize("threshold", [0.3, 0.6])
@@ -148,10 +239,11 @@ def test_another_nms_threshold(ssd, threshold):
     assert only_cause(ssd.check(dump), "detection_out").kind == "nms_threshold"
 
 
-def test_half_pixel_roi_align(small):
+@pytest.mark.parametrize("name", ["ROIAlign", "RoIAlign"])
+def test_half_pixel_roi_align(small, name):
     rois = np.array([[0, 1.5, 1, 6, 5.5], [0, 2, 2, 7, 6]], np.float32)
     settings = "roi_align_param { pooled_h: 2 pooled_w: 2 }"
-    model = small(f"align ROIAlign data,rois align {settings}", data=(1, 3, 8, 8), rois=rois)
+    model = small(f"align {name} data,rois align {settings}", data=(1, 3, 8, 8), rois=rois)
     shifted = model.port(inputs=model.inputs | {"rois": rois - [0, 0.5, 0.5, 0.5, 0.5]})
     assert only_cause(model.check(shifted | {"rois": rois}), "align").kind == "half_pixel"
 

@@ -62,6 +62,46 @@ def test_short_numbers_are_not_taken_for_coarse_ones(model, tmp_path):
     assert not model.check(folder)
 
 
+def as_text(folder, dump):
+    return save_folder(folder, dump, ".txt", lambda path, array: np.savetxt(path, array.ravel()))
+
+
+@pytest.mark.parametrize(
+    ("write", "words"),
+    [
+        (lambda out: out.ravel()[:-9], "247 numbers, which are not the 256"),
+        (lambda out: np.append(0, out), "header"),
+        (lambda out: np.c_[np.arange(32), out.reshape(32, 8)], "index column"),
+        (lambda out: out.ravel().round(1), "too few decimals"),
+    ],
+)
+def test_a_damaged_text_file_is_not_its_layers_fault(model, tmp_path, write, words):
+    dump = model.port()
+    folder = as_text(tmp_path / "dump", dump)
+    np.savetxt(folder / "out.txt", write(dump["out"]), "%g")
+    with pytest.raises(FormatError, match=f"out.txt.*{words}"):
+        model.check(folder)
+
+
+def test_text_of_another_size_is_blamed_on_a_cause_that_reproduces_it(small, tmp_path):
+    model = small("p Pooling data p pooling_param { kernel_size: 3 stride: 2 }")
+    dump = model.inputs | {"p": model.port()["p"][:, :, :3, :3]}
+    assert model.check(as_text(tmp_path / "dump", dump))["p"].cause.kind == "floor_pooling"
+
+
+def test_detections_as_a_table_with_a_header_and_no_image_column(ssd, caffe_blobs, tmp_path):
+    folder = save_folder(tmp_path / "dump", ssd.inputs, ".npy", np.save)
+    rows = caffe_blobs["detection_out"][0, 0, :, 1:]
+    for kept, is_right in ((rows, True), (rows[1:], False)):
+        np.savetxt(
+            folder / "detection_out.csv", kept, "%.7f", ",", header="0,1,2,3,4,5", comments=""
+        )
+        assert ssd.check(folder).passed == is_right
+    np.savetxt(folder / "detection_out.csv", rows.ravel()[:-1])
+    with pytest.raises(FormatError, match="not rows of detections"):
+        ssd.check(folder)
+
+
 def test_raw_float32_and_subfolders(model, tmp_path):
     dump = model.port()
     assert model.check(save_folder(tmp_path / "raw", dump, ".bin", lambda p, a: a.tofile(p)))

@@ -1,36 +1,70 @@
-"""Names a failure's likely cause, but only one that reproduces the reference when it is tried."""
+"""Names a failure's cause, if one explains the reference and no other tried one does as well."""
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 from ...errors import CaffeError
 from ..comparison import Comparison
-from ..result import Cause
+from ..result import Cause, listed
 from . import by_layer, general
-from .trial import Trial
 
+_FAMILIES = (
+    general.without_cause,
+    general.of_output,
+    by_layer.trials,
+    general.of_values,
+    general.inside,
+)
 _MOST_LAYER_RUNS = 6000
 _FEWEST_TRIALS = 40
-_IMPROVEMENT = 4
-"""A cause must cut the error by this factor, and not just nudge it under the tolerance."""
+_CLEARLY = 3
+"""How many times further from the reference an output is, if it is clearly worse."""
+_EXACT = 0.05
+"""Below this share of the allowance, errors are all rounding, and none is better than another."""
+
+
+class _Outcome(NamedTuple):
+    cause: Cause | None
+    kinds: frozenset[str]
+    excess: float
+    """The error that is left, as a multiple of the allowance."""
+
+    def beats(self, other: "_Outcome") -> bool:
+        return other.excess > _CLEARLY * max(self.excess, _EXACT)
+
+    def holds_against(self, other: "_Outcome") -> bool:
+        """One that only adds to this cause is no rival, unless the addition makes it better."""
+        if self.kinds <= other.kinds:
+            return not other.beats(self)
+        return other.excess > 1 and self.beats(other)
 
 
 def find_cause(comparisons: list[Comparison]) -> Cause | None:
-    """Try the cheap and particular explanations before the costly and general ones."""
-    for trials in (general.of_output, by_layer.trials, general.of_values, general.inside):
-        for each in comparisons:
-            with suppress(CaffeError):
-                if cause := _first_success(trials(each.group, each.stored), each):
-                    return cause
-    return None
+    """Of a failing output, given each way in which its group can be fed."""
+    outcomes = [outcome for comparison in comparisons for outcome in _outcomes(comparison)]
+    winners = [
+        one.cause
+        for one in outcomes
+        if one.cause and one.excess <= 1 and all(map(one.holds_against, outcomes))
+    ]
+    if not winners:
+        return None
+    first = winners[0]
+    places = list(dict.fromkeys(cause.layer for cause in winners if cause.layer != first.layer))
+    if not places:
+        return first
+    return replace(first, description=f"{first.description}, or the like at {listed(places)}")
 
 
-def _first_success(trials: Iterator[Trial], comparison: Comparison) -> Cause | None:
-    most = max(_MOST_LAYER_RUNS // len(comparison.group.nodes), _FEWEST_TRIALS)
-    for trial in islice(trials, most):
+def _outcomes(comparison: Comparison) -> Iterator[_Outcome]:
+    group, stored = comparison.group, comparison.stored
+    most = max(_MOST_LAYER_RUNS // len(group.nodes), _FEWEST_TRIALS)
+    for family in _FAMILIES:
         with suppress(CaffeError):
-            after = comparison.excess(trial.output(), trial.precision)
-            if after <= 1 and after * _IMPROVEMENT < comparison.ruling.excess:
-                return trial.cause
-    return None
+            for trial in islice(family(group, stored), most):
+                with suppress(CaffeError):
+                    excess = comparison.excess(trial.output(), trial.precision)
+                    yield _Outcome(trial.cause, trial.kinds, excess)

@@ -1,69 +1,43 @@
 """The known ways in which ports differ from Caffe on particular layer types."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 
 from ...blob import Blob
-from ...boxes import pairwise_iou
 from ...device import Array
 from ...net.node import Node
-from ...proto.caffe_pb2 import LayerParameter, PoolingParameter
+from ...plan import ops
+from ...proto.caffe_pb2 import PoolingParameter
 from ..arrays import Stored
 from ..graph import Run, run, to_blob
 from ..group import Group, variant
 from ..result import Cause
-from ..rows import detection_rows
+from . import ssd
+from .change import Change, setting
 from .trial import Trial, fit
 
-_OLD_FORK = "the SSD fork before November 2016"
 _COMMON_EPS = (1e-3, 1e-4, 1e-5, 2e-5, 1e-6, 1e-2, 0.0)
-_SUBPIXELS = 1000
-_MOST_BOXES = 2000
 
 
-class Change(NamedTuple):
-    kind: str
-    description: str
-    run: Run
-
-
-def _setting(node: Node, message: str, **fields: object) -> Run:
-    def edit(layer: LayerParameter) -> None:
-        param = layer
-        for part in message.split("."):
-            param = getattr(param, part)
-        for field, value in fields.items():
-            setattr(param, field, value)
-
-    return variant(node, edit)
-
-
-def _then(first: Run, change: Callable[[Array], Array]) -> Run:
-    return lambda bottoms: [to_blob(change(top.host_array())) for top in first(bottoms)]
-
-
-def _pooling(node: Node, reference: Array | None) -> Iterator[Change]:
+def _pooling(node: Node) -> Iterator[Change]:
     param = node.layer.layer_param.pooling_param
-    setting = partial(_setting, node, "pooling_param")
+    pooling = partial(setting, node, "pooling_param")
     if param.round_mode == PoolingParameter.CEIL and param.ceil_mode:
-        floor = setting(round_mode=PoolingParameter.FLOOR)
+        floor = pooling(round_mode=PoolingParameter.FLOOR)
         yield Change("floor_pooling", "floor pooling: the output size is rounded down", floor)
     else:
-        ceil = setting(round_mode=PoolingParameter.CEIL, ceil_mode=True)
+        ceil = pooling(round_mode=PoolingParameter.CEIL, ceil_mode=True)
         yield Change("ceil_pooling", "the output size is rounded up, not down", ceil)
-    average = setting(pool=PoolingParameter.AVE)
+    average = pooling(pool=PoolingParameter.AVE)
     if param.pool == PoolingParameter.MAX:
         yield Change("pooling_method", "average pooling instead of max pooling", average)
         return
-    maximum = setting(pool=PoolingParameter.MAX)
+    maximum = pooling(pool=PoolingParameter.MAX)
     yield Change("pooling_method", "max pooling instead of average pooling", maximum)
     for wording, change in (
-        ("padding is not counted", setting(pool=PoolingParameter.AVE_EXC_PAD)),
+        ("padding is not counted", pooling(pool=PoolingParameter.AVE_EXC_PAD)),
         ("padding is counted", average),
         ("always the whole kernel's area", partial(_whole_kernel_average, node, average)),
     ):
@@ -79,7 +53,7 @@ def _whole_kernel_average(node: Node, average: Run, bottoms: list[Blob]) -> list
     return [to_blob(average([to_blob(padded)])[0].host_array()[:, :, :height, :width])]
 
 
-def _batch_norm(node: Node, reference: Array | None) -> Iterator[Change]:
+def _batch_norm(node: Node) -> Iterator[Change]:
     eps = node.layer.layer_param.batch_norm_param.eps
     for value in _COMMON_EPS:
         yield _other_eps(node, value)
@@ -96,7 +70,7 @@ def _batch_norm(node: Node, reference: Array | None) -> Iterator[Change]:
 
     no_eps = variant(node, lambda layer: setattr(layer.batch_norm_param, "eps", 0), outside_root)
     yield Change("batch_norm_eps", "BatchNorm's eps is added outside the square root", no_eps)
-    live = _setting(node, "batch_norm_param", use_global_stats=False)
+    live = setting(node, "batch_norm_param", use_global_stats=False)
     yield Change("batch_statistics", "BatchNorm uses the batch's statistics, as in training", live)
 
 
@@ -106,157 +80,65 @@ def _with_factor(change: Callable[[Array], Array], arrays: list[Array]) -> list[
 
 def _other_eps(node: Node, eps: float) -> Change:
     stated = node.layer.layer_param.batch_norm_param.eps
-    change = _setting(node, "batch_norm_param", eps=eps)
+    change = setting(node, "batch_norm_param", eps=eps)
     return Change("batch_norm_eps", f"BatchNorm's eps is {eps:.3g}, not {stated:.3g}", change)
 
 
-def _prior_box(node: Node, reference: Array | None) -> Iterator[Change]:
-    param = node.layer.layer_param.prior_box_param
-    wording = "does not clip its boxes" if param.clip else "clips its boxes to the image"
-    toggled = _setting(node, "prior_box_param", clip=not param.clip)
-    old_default = "" if param.HasField("clip") else f", as {_OLD_FORK} does by default"
-    yield Change("prior_box_clip", f"PriorBox {wording}{old_default}", toggled)
-    wording = f"PriorBox keeps its sizes untruncated, as {_OLD_FORK} does"
-    yield Change("prior_box_untruncated", wording, partial(_untruncated, node, param.clip))
-    wording = f"{_OLD_FORK}: PriorBox clips, and keeps its sizes untruncated"
-    yield Change("old_ssd_fork", wording, partial(_untruncated, node, True))
-    for wording, order in _prior_orders(node, reference):
-        reordered = _then(partial(run, node), partial(_reorder_priors, order))
-        yield Change("prior_box_order", f"another PriorBox order: {wording}", reordered)
-    for offset in (0.0, 0.5):
-        moved = _setting(node, "prior_box_param", offset=offset)
-        yield Change("prior_box_offset", f"PriorBox's offset is {offset:g}", moved)
+def _bias(node: Node) -> Iterator[Change]:
+    if len(node.layer.blobs) == 2:
+        zeroed = variant(node, weights=lambda arrays: [arrays[0], np.zeros_like(arrays[1])])
+        yield Change("missing_bias", "the bias is left out", zeroed)
 
 
-def _untruncated(node: Node, clip: bool, bottoms: list[Blob]) -> list[Blob]:
-    """In thousandths of a pixel, truncation takes nothing away."""
-
-    def edit(layer: LayerParameter) -> None:
-        param = layer.prior_box_param
-        height, width = param.img_h or param.img_size, param.img_w or param.img_size
-        height, width = (height, width) if height else bottoms[-1].nchw[2:]
-        param.ClearField("img_size")
-        param.img_h, param.img_w, param.clip = height * _SUBPIXELS, width * _SUBPIXELS, clip
-        for lengths in (param.min_size, param.max_size, param.width, param.height):
-            lengths[:] = [round(length * _SUBPIXELS) for length in lengths]
-        for step in ("step", "step_h", "step_w"):
-            if getattr(param, step):
-                setattr(param, step, getattr(param, step) * _SUBPIXELS)
-
-    return variant(node, edit)(bottoms)
-
-
-def _prior_orders(node: Node, reference: Array | None) -> Iterator[tuple[str, list[int]]]:
-    """Orders of the priors within a cell."""
-    param, cells = node.layer.layer_param.prior_box_param, math.prod(node.bottom[0].shape[2:])
-    count = node.top[0].count // (8 * max(cells, 1))
-    per_size, squares = count // max(len(param.min_size), 1), 1 + bool(param.max_size)
-    ratios = list(range(squares, per_size))
-    flipped = [squares + ((i - squares) ^ 1) for i in ratios] if len(ratios) % 2 == 0 else ratios
-    for wording, order in (
-        ("the max_size square comes last", [0, *ratios, *range(1, squares)]),
-        ("tall boxes come before wide ones", [*range(squares), *flipped]),
-        (
-            "all wide boxes come before the tall ones",
-            [*range(squares), *ratios[::2], *ratios[1::2]],
-        ),
-    ):
-        yield wording, [start + i for start in range(0, count, per_size or 1) for i in order]
-    if reference is not None and reference.size == node.top[0].count and 0 < count <= _MOST_BOXES:
-        middle = cells // 2
-        ours, theirs = (
-            array.reshape(2, cells, count, 4)[0, middle]
-            for array in (node.top[0].host_array(), reference)
-        )
-        order = np.abs(theirs[:, np.newaxis] - ours).max(2).argmin(1).tolist()
-        if len(set(order)) == count:
-            yield f"each cell has Caffe's priors {order}", order
-
-
-def _reorder_priors(order: list[int], priors: Array) -> Array:
-    if not order or priors.size % (8 * len(order)):
-        return priors
-    return priors.reshape(2, -1, len(order), 4)[:, :, order].reshape(priors.shape)
-
-
-def _detection_output(node: Node, reference: Array | None) -> Iterator[Change]:
-    def clipped(rows: Array) -> Array:
-        return np.concatenate([rows[..., :3], rows[..., 3:].clip(0, 1)], -1)
-
-    wording = f"the boxes are clipped to the image, as {_OLD_FORK} does"
-    yield Change("old_ssd_fork", wording, _then(partial(run, node), clipped))
-    rows = None if reference is None else detection_rows(reference)
-    if rows is None or not np.isfinite(rows).all():
-        return
-    param = node.layer.layer_param.detection_output_param
-    # The least threshold that keeps the reference's boxes, and round numbers above it.
-    least = _largest_overlap(rows)
-    above = [math.ceil(least * 20 + extra) / 20 for extra in range(3)]
-    for value in dict.fromkeys([*above, math.ceil(least * 100) / 100, least + 1e-5, 1.0]):
-        stated = param.nms_param.nms_threshold
-        change = _setting(node, "detection_output_param.nms_param", nms_threshold=value)
-        wording = f"another NMS threshold: {value:.3g} gives these boxes, and {stated:.3g} does not"
-        yield Change("nms_threshold", wording, change)
-    if len(rows):
-        lowest = float(rows[:, 2].min())
-        change = _setting(node, "detection_output_param", confidence_threshold=lowest - 1e-6)
-        wording = f"another confidence_threshold or keep_top_k: the lowest score is {lowest:.3g}"
-        yield Change("confidence_threshold", wording, change)
-        most = int(np.unique(rows[:, 0], return_counts=True)[1].max())
-        change = _setting(node, "detection_output_param", keep_top_k=most)
-        yield Change("keep_top_k", f"keep_top_k is {most}, not {param.keep_top_k}", change)
-
-
-def _largest_overlap(rows: Array) -> float:
-    rows = rows[:_MOST_BOXES]
-    is_pair = np.triu((rows[:, np.newaxis, :2] == rows[:, :2]).all(2), 1)
-    overlaps = np.nan_to_num(pairwise_iou(rows[:, 3:], rows[:, 3:]))
-    return float(overlaps[is_pair].max(initial=0).clip(0, 1))
-
-
-def _roi_align(node: Node, reference: Array | None) -> Iterator[Change]:
+def _roi_align(node: Node) -> Iterator[Change]:
     param = node.layer.layer_param.roi_align_param
     wording = (
         f"{'no ' * param.aligned}half-pixel RoIAlign (aligned: {str(not param.aligned).lower()})"
     )
-    yield Change(
-        "half_pixel", wording, _setting(node, "roi_align_param", aligned=not param.aligned)
-    )
+    yield Change("half_pixel", wording, setting(node, "roi_align_param", aligned=not param.aligned))
     for ratio in (-1, 1, 2):
-        change = _setting(node, "roi_align_param", sampling_ratio=ratio)
+        change = setting(node, "roi_align_param", sampling_ratio=ratio)
         yield Change("sampling_ratio", f"RoIAlign's sampling_ratio is {ratio}", change)
 
 
-_CHANGES: dict[str, Callable[[Node, Array | None], Iterator[Change]]] = {
-    "Pooling": _pooling,
-    "BatchNorm": _batch_norm,
-    "PriorBox": _prior_box,
-    "DetectionOutput": _detection_output,
-    "ROIAlign": _roi_align,
-}
-"""Each gets the layer, and the reference's value of its top if the reference has that."""
+def _changes(node: Node, op: ops.Op | None, reference: Array | None) -> Iterator[Change]:
+    """`reference` is the value of the layer's top, if the reference has that."""
+    match op:
+        case ops.Pool() | ops.PoolWithPositions():
+            yield from _pooling(node)
+        case ops.RoIAlign():
+            yield from _roi_align(node)
+        case ops.Detect():
+            yield from ssd.detection_output(node, reference)
+        case ops.Constant() if node.layer.layer_param.HasField("prior_box_param"):
+            yield from ssd.prior_box(node, reference)
+        case _ if _is_batch_norm(node):
+            yield from _batch_norm(node)
+        case ops.Convolution() | ops.Deconvolution() | ops.Dense() | ops.Affine():
+            yield from _bias(node)
+
+
+def _is_batch_norm(node: Node) -> bool:
+    """Its operator is any layer's scale and shift, but it alone keeps three running sums."""
+    return not node.layer.learns_by_gradient and len(node.layer.blobs) == 3
 
 
 def trials(group: Group, stored: Stored) -> Iterator[Trial]:
-    """Each change in one layer, and in all layers of its type at once."""
+    """Each change in all layers that it fits at once, and in each of them alone."""
     nodes = group.graph.nodes
     alike: dict[str, dict[int, Change]] = {}
-    alone: list[tuple[int, Change]] = []
     for index in group.nodes:
-        if changes := _CHANGES.get(nodes[index].type):
-            for change in changes(nodes[index], stored.array if index == group.end.node else None):
-                alone.append((index, change))
-                alike.setdefault(change.description, {})[index] = change
-    normalising = [index for index in group.nodes if nodes[index].type == "BatchNorm"]
-    # A long group has many BatchNorm layers, which must not use up the trials of the others.
-    yield from (_trial(group, {i: change}) for i, change in alone if i not in normalising)
+        reference = stored.array if index == group.end.node else None
+        for change in _changes(nodes[index], group.graph.ops[index], reference):
+            alike.setdefault(change.description, {})[index] = change
+    if old := {i: layer for i in group.nodes if (layer := ssd.in_old_fork(nodes[i]))}:
+        wording = f"untruncated priors and clipping, as in {ssd.OLD_FORK}"
+        yield Trial(Cause("old_ssd_fork", wording, nodes[min(old)].name), partial(group.run, old))
     yield from (_trial(group, changes) for changes in alike.values() if len(changes) > 1)
-    old = [changes for description, changes in alike.items() if _OLD_FORK in description]
-    for first, second in combinations(old, 2):
-        runs = {index: change.run for index, change in (first | second).items()}
-        cause = Cause("old_ssd_fork", _OLD_FORK, nodes[min(runs)].name)
-        yield Trial(cause, partial(group.run, runs))
-    yield from (_trial(group, {i: change}) for i, change in alone if i in normalising)
+    # A long group has many BatchNorm layers, which must not use up the trials of the others.
+    for changes in sorted(alike.values(), key=len):
+        yield from (_trial(group, {index: change}) for index, change in changes.items())
+    normalising = [index for index in group.nodes if _is_batch_norm(nodes[index])]
     if len(normalising) == 1:
         yield from _fitted_eps(group, normalising[0], stored)
 

@@ -8,10 +8,12 @@ import numpy as np
 from ...blob import Blob
 from ...device import Array
 from ...net.node import Node
+from ...plan import ops
 from ..arrays import EXACT, FLOAT16, Stored
 from ..graph import Run, Write, run, to_blob
 from ..group import Group, variant
 from ..result import Cause
+from ..rows import COLUMNS
 from .trial import Trial, fit
 
 _MOST_FITTED_LAYERS = 6
@@ -50,6 +52,14 @@ def _end(group: Group) -> Node:
     return group.graph.nodes[group.end.node]
 
 
+def _gives_boxes(group: Group) -> bool:
+    return isinstance(group.graph.ops[group.end.node], ops.Detect)
+
+
+def _changes_values(group: Group, index: int) -> bool:
+    return not isinstance(group.graph.ops[index], ops.Reshape)
+
+
 def _is_half(stored: Stored) -> bool:
     return stored.precision == EXACT and np.array_equal(_to_half(stored.array), stored.array)
 
@@ -58,20 +68,29 @@ def _after(node: Node, change: Callable[[Array], Array]) -> Run:
     return lambda bottoms: [to_blob(change(top.host_array())) for top in run(node, bottoms)]
 
 
+def without_cause(group: Group, stored: Stored) -> Iterator[Trial]:
+    """What a cause must improve on: no change, and the empty output that many faults lead to."""
+    yield Trial(None, lambda: group.output)
+    if _gives_boxes(group):
+        yield Trial(None, lambda: np.zeros((1, 1, 0, COLUMNS), np.float32))
+    elif stored.array.size == group.output.size > 0:
+        yield Trial(None, lambda: np.full_like(group.output, stored.array.mean()))
+
+
 def of_output(group: Group, stored: Stored) -> Iterator[Trial]:
     """The right values, stored otherwise."""
     name, output = _end(group).name, group.output
     if _is_half(stored):
         cause = Cause("float16", "float16 rounding of the output; try the float16 preset", name)
         yield Trial(cause, lambda: output, FLOAT16)
-    for kind, wording, change in _rearrangements(output):
+    for kind, wording, change in () if _gives_boxes(group) else _rearrangements(output):
         yield Trial(Cause(kind, f"the output is {wording}", name), partial(change, output))
 
 
 def of_values(group: Group, stored: Stored) -> Iterator[Trial]:
     """Causes that take at most one run of the group to try."""
     nodes, name = group.graph.nodes, _end(group).name
-    if _end(group).type != "DetectionOutput":
+    if not _gives_boxes(group):
         yield from _affine(lambda change: change(group.output), stored, "the output", name)
     for write, blob in group.inputs.items():
         for kind, wording, change in _rearrangements(blob.host_array()):
@@ -80,7 +99,8 @@ def of_values(group: Group, stored: Stored) -> Iterator[Trial]:
     yield from _half_precision(group, stored)
     for index in group.nodes:
         node = nodes[index]
-        if node.type != "Split" and [b.shape for b in node.bottom] == [b.shape for b in node.top]:
+        keeps_shapes = [b.shape for b in node.bottom] == [b.shape for b in node.top]
+        if keeps_shapes and _changes_values(group, index):
             cause = Cause("missing_layer", f'"{node.name}" is left out', node.name)
             yield Trial(cause, partial(group.run, {index: lambda bottoms: bottoms}))
 
@@ -115,7 +135,7 @@ def _half_precision(group: Group, stored: Stored) -> Iterator[Trial]:
 def inside(group: Group, stored: Stored) -> Iterator[Trial]:
     """The same causes at layers that the reference does not show, and at the group's inputs."""
     nodes = group.graph.nodes
-    hidden = [i for i in group.nodes[:-1] if nodes[i].type != "Split"]
+    hidden = [i for i in group.nodes[:-1] if _changes_values(group, i)]
 
     def fed(write: Write, change: Callable[[Array], Array]) -> Array:
         return group.run({}, {write: to_blob(change(group.inputs[write].host_array()))})
@@ -130,7 +150,11 @@ def inside(group: Group, stored: Stored) -> Iterator[Trial]:
         for kind, wording, change in (*_rearrangements(top), half):
             cause = Cause(kind, f'the output of "{name}" is {wording}', name)
             yield Trial(cause, partial(changed, index, change))
-    if len(hidden) > _MOST_FITTED_LAYERS or _end(group).type in ("DetectionOutput", "Input"):
+    if (
+        len(hidden) > _MOST_FITTED_LAYERS
+        or _gives_boxes(group)
+        or not group.graph.sources[group.end.node]
+    ):
         return
     for write in list(group.inputs)[:_MOST_FITTED_LAYERS]:
         yield from _affine(partial(fed, write), stored, "the input", nodes[group.nodes[0]].name)

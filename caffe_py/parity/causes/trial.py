@@ -11,14 +11,31 @@ from ..result import Cause
 
 _STEPS = 6
 _SAMPLES = 1 << 16
+_FEWEST_VALUES = 8
+"""Distinct ones for each fitted number. Fewer could be fitted whatever the fault."""
+_COMBINED = {
+    "scale_offset": ("scale", "offset"),
+    "old_ssd_fork": ("prior_box_untruncated", "prior_box_clip", "clipped_boxes"),
+    # What these two can do to one image, the wording of confidence_threshold covers.
+    "keep_top_k": ("confidence_threshold",),
+    "top_k": ("confidence_threshold",),
+}
 
 
 class Trial(NamedTuple):
-    cause: Cause
+    cause: Cause | None
+    """None for a rival that says nothing about the fault."""
     output: Callable[[], Array]
     """What the failing group would give if this were the cause."""
     precision: Precision = EXACT
     """Rounding of the output that is part of the cause."""
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        """Its own, and those of the simpler causes that it includes."""
+        if self.cause is None:
+            return frozenset()
+        return frozenset((self.cause.kind, *_COMBINED.get(self.cause.kind, ())))
 
 
 def fit(
@@ -30,6 +47,8 @@ def fit(
     """
     stride = reference.size // _SAMPLES | 1
     target = reference.reshape(-1)[::stride].astype(np.float64)
+    if len(np.unique(target)) < _FEWEST_VALUES * len(start):
+        return None
 
     def residual(values: Array) -> Array:
         ours = output(*values.tolist())
