@@ -14,9 +14,6 @@ class _View(Layer):
     bottom_count = top_count = exactly(1)
     works_in_place = False
 
-    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Reshape()
-
 
 @register("Flatten")
 class Flatten(_View):
@@ -29,6 +26,9 @@ class Flatten(_View):
             raise ShapeError(f"axis {param.axis} is past end_axis {param.end_axis} in {shape}.")
         top[0].reshape(*shape[:start], math.prod(shape[start:end]), *shape[end:])
         share(top[0], bottom[0])
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Reshape()
 
 
 @register("Reshape")
@@ -61,3 +61,6 @@ class Reshape(_View):
             )
         top[0].reshape(*shape)
         share(top[0], bottom[0])
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Reshape()
