@@ -85,7 +85,8 @@ def test_batch_norm(ssd, form, formula, kind, words):
 def test_a_port_that_prepares_its_input_otherwise(ssd, change, kind):
     dump = ssd.port(inputs={"data": change(ssd.inputs["data"])})
     dump |= {name: ssd.inputs["data"] for name in dump if name.startswith("data")}
-    assert only_cause(ssd.check(dump), "conv1").kind == kind
+    cause = only_cause(ssd.check(dump), "conv1")
+    assert (cause.kind, cause.layer) == (kind, "conv1")
 
 
 def test_a_whole_dump_in_channels_last_layout(small):
@@ -215,6 +216,16 @@ def test_a_constant_output_shows_no_cause(ssd):
 def test_a_line_through_two_values_shows_no_cause(small):
     model = small("s Softmax data s", data=(1, 2))
     assert only_cause(model.check(model.inputs | {"s": np.float32([[0.9, 0.3]])}), "s") is None
+
+
+def test_similar_gains_are_not_taken_for_one_at_a_low_precision(ssd):
+    def cause(gains):
+        dump = ssd.port(after={"conv5_mbox_loc": lambda top: top * gains[:, None, None]})
+        return only_cause(ssd.check(dump, preset="int8"), "conv5_mbox_loc")
+
+    channels = ssd.port()["conv5_mbox_loc"].shape[1]
+    assert cause(np.full(channels, 1.5)).kind == "scale"
+    assert cause(np.linspace(1.47, 1.53, channels)) is None
 
 
 def test_a_missing_bias(ssd):

@@ -10,6 +10,7 @@ from ...device import Array
 from ...net.node import Node
 from ...plan import ops
 from ..arrays import EXACT, FLOAT16, Stored
+from ..channels import channels_of
 from ..graph import Run, Write, run, to_blob
 from ..group import Group, variant
 from ..result import Cause
@@ -17,6 +18,7 @@ from ..rows import COLUMNS
 from .trial import Trial, fit
 
 _MOST_FITTED_LAYERS = 6
+_NEGLIGIBLE = 0.01
 _AFFINE = (  # kind, wording, the start of the fit, and (scale, offset) from the fitted numbers
     ("scale", "scaled by a constant {:.6g}", [1.0], lambda a: (a, 0.0)),
     ("offset", "moved by a constant offset of {:.6g}", [0.0], lambda b: (1.0, b)),
@@ -45,7 +47,7 @@ def _rearrangements(array: Array) -> Iterator[tuple[str, str, Callable[[Array], 
         yield "channels_last", "in channels-last layout (NHWC)", _to_channels_last
         yield "channels_last", "read as if in channels-last layout (NHWC)", _from_channels_last
         if array.shape[1] == 3:
-            yield "swapped_colours", "with swapped colour channels (RGB for BGR)", _swap_colours
+            yield "swapped_colours", "in swapped colour order (RGB for BGR)", _swap_colours
 
 
 def _end(group: Group) -> Node:
@@ -58,6 +60,14 @@ def _gives_boxes(group: Group) -> bool:
 
 def _changes_values(group: Group, index: int) -> bool:
     return not isinstance(group.graph.ops[index], ops.Reshape)
+
+
+def _reader(group: Group, write: Write) -> str:
+    """The first layer that computes with one of the group's inputs."""
+    graph = group.graph
+    reached = graph.after(graph.readers.get(write, ()))
+    readers = (index for index in group.nodes if index in reached and _changes_values(group, index))
+    return graph.nodes[next(readers, group.end.node)].name
 
 
 def _is_half(stored: Stored) -> bool:
@@ -91,10 +101,10 @@ def of_values(group: Group, stored: Stored) -> Iterator[Trial]:
     """Causes that take at most one run of the group to try."""
     nodes, name = group.graph.nodes, _end(group).name
     if not _gives_boxes(group):
-        yield from _affine(lambda change: change(group.output), stored, "the output", name)
+        yield from _affine(group, lambda change: change(group.output), stored, "the output", name)
     for write, blob in group.inputs.items():
         for kind, wording, change in _rearrangements(blob.host_array()):
-            cause = Cause(kind, f"the input is {wording}", nodes[group.nodes[0]].name)
+            cause = Cause(kind, f"the input is {wording}", _reader(group, write))
             yield Trial(cause, partial(group.run, {}, {write: to_blob(change(blob.host_array()))}))
     yield from _half_precision(group, stored)
     for index in group.nodes:
@@ -157,20 +167,40 @@ def inside(group: Group, stored: Stored) -> Iterator[Trial]:
     ):
         return
     for write in list(group.inputs)[:_MOST_FITTED_LAYERS]:
-        yield from _affine(partial(fed, write), stored, "the input", nodes[group.nodes[0]].name)
+        yield from _affine(group, partial(fed, write), stored, "the input", _reader(group, write))
     for index in hidden:
         name = nodes[index].name
-        yield from _affine(partial(changed, index), stored, f'the output of "{name}"', name)
+        yield from _affine(group, partial(changed, index), stored, f'the output of "{name}"', name)
 
 
 def _affine(
-    with_change: Callable[[Callable[[Array], Array]], Array], stored: Stored, what: str, layer: str
+    group: Group,
+    with_change: Callable[[Callable[[Array], Array]], Array],
+    stored: Stored,
+    what: str,
+    layer: str,
 ) -> Iterator[Trial]:
     for kind, wording, start, line in _AFFINE:
         output = partial(_on_line, with_change, line)
-        if values := fit(output, start, 1e-2, stored.array):
+        values = fit(output, start, 1e-2, stored.array)
+        if values and not _differs_by_channel(group, output(*values), stored.array):
             cause = Cause(kind, f"{what} is {wording.format(*values)}", layer)
             yield Trial(cause, partial(output, *values))
+
+
+def _differs_by_channel(group: Group, fitted: Array, reference: Array) -> bool:
+    """Whether a gain or a shift for each channel would take away most of what a fit has left.
+
+    At a low precision, the allowance alone lets one constant pass for many that are similar.
+    """
+    reference = reference.reshape(fitted.shape).astype(np.float64)
+    left = reference - fitted
+    if np.linalg.norm(left) < _NEGLIGIBLE * np.linalg.norm(reference - group.output):
+        return False
+    shapes = {**group.shapes, group.end: fitted.shape}
+    sums = channels_of(group.graph, group.end, shapes).sums
+    gain, shift = (sums(left, x) ** 2 / sums(x, x) for x in (fitted, np.ones_like(fitted)))
+    return bool(np.nansum(np.fmax(gain, shift)) > np.square(left).sum() / 2)
 
 
 def _on_line(
