@@ -138,7 +138,8 @@ def _printed_precision(tokens: list[str]) -> Precision:
         return EXACT
     decimals = {len(fraction) - int(power or 0) for _, fraction, power in numbers}
     digits = max(len((whole + fraction).lstrip("0")) for whole, fraction, _ in numbers)
-    if max(decimals) < 2 and digits < 4:
+    are_halves = all(fraction in ("", "0", "5") for _, fraction, _ in numbers)
+    if max(decimals) < 2 and digits < 4 and are_halves:
         return EXACT  # such as 0.0 and 0.5: short because they are exact
     absolute = 0.5 * 10.0 ** -max(*decimals, 0)
     is_fixed = len(decimals) == 1
@@ -158,13 +159,9 @@ def refuse_misread(stored: Stored, ours: Array, label: str, is_detections: bool)
             "short, or have a header of numbers, an index column, empty cells or thousands "
             "separators. If the port's output does have another shape, save it as .npy."
         )
-    if values.size == ours.size and len(np.unique(values)) > 1:
-        for decimals in (0, 1):  # so few that they were taken as exact
-            is_rounded = np.allclose(values, values.round(decimals), 0, 1e-9)
-            if is_rounded and np.abs(values - ours.ravel()).max() < 0.501 * 10.0**-decimals:
-                raise FormatError(
-                    f'"{label}" has too few decimals to be compared. Write it with "%.9g".'
-                )
+    are_whole = np.array_equal(values, values.round()) and len(np.unique(values)) > 1
+    if are_whole and values.size == ours.size and np.abs(values - ours.ravel()).max() < 1:
+        raise FormatError(f'"{label}" has lost its decimals. Write its values with "%.9g".')
 
 
 READERS: dict[str, Callable[[Path], Stored]] = {

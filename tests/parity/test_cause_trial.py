@@ -54,6 +54,18 @@ def ramp(values, low, high):
     return np.linspace(low, high, values.shape[1])[:, None, None]
 
 
+def reordered(priors, x):
+    return priors.reshape(2, -1, 4, 4)[:, :, [0, 1, 3, 2]].reshape(priors.shape)
+
+
+def untruncated(priors, x):
+    """The first PriorBox has the sizes 20.4 and 38.4, which Caffe takes as 20 and 38."""
+    corners = priors[0, 0].reshape(-1, 4, 2, 2)
+    centres, small, large = corners.mean(2, keepdims=True), 20.4 / 20, 38.4 / 38
+    growth = np.array([small, (small * large) ** 0.5, small, small])[:, None, None]
+    return np.stack([(centres + (corners - centres) * growth).ravel(), priors[0, 1]])[None]
+
+
 def with_last(change):
     return lambda arrays: [*arrays[:-1], change(arrays[-1])]
 
@@ -75,6 +87,9 @@ FAULTS = [
     Fault("RGB", "swapped_colours", BLOCKS[:1], weights=lambda w: [w[0][:, ::-1], *w[1:]]),
     Fault("prior clip", "prior_box_clip", PRIORS, {"prior_box_param.clip": True}),
     Fault("prior offset", "prior_box_offset", PRIORS, {"prior_box_param.offset": 0}),
+    Fault("prior order", "prior_box_order", PRIORS[::2], top=reordered),
+    Fault("prior sizes", "prior_box_untruncated", PRIORS[:1], top=untruncated),
+    Fault("half", "float16", IMAGES, top=lambda t, x: t.astype(np.float16)),
     Fault("clipped", "clipped_boxes", OUT, top=rows(clip_rows)),
     limit("clipped early", "clipped_boxes", clip=True),
     *(limit("NMS", "nms_threshold", nms_param__nms_threshold=v) for v in (0.3, 0.6)),

@@ -72,7 +72,7 @@ def as_text(folder, dump):
         (lambda out: out.ravel()[:-9], "247 numbers, which are not the 256"),
         (lambda out: np.append(0, out), "header"),
         (lambda out: np.c_[np.arange(32), out.reshape(32, 8)], "index column"),
-        (lambda out: out.ravel().round(1), "too few decimals"),
+        (lambda out: out.ravel().astype(int), "lost its decimals"),
     ],
 )
 def test_a_damaged_text_file_is_not_its_layers_fault(model, tmp_path, write, words):
@@ -81,6 +81,14 @@ def test_a_damaged_text_file_is_not_its_layers_fault(model, tmp_path, write, wor
     np.savetxt(folder / "out.txt", write(dump["out"]), "%g")
     with pytest.raises(FormatError, match=f"out.txt.*{words}"):
         model.check(folder)
+
+
+@pytest.mark.parametrize("name", ["data", "a/b", "out"])
+def test_text_of_one_decimal_neither_passes_nor_fails(model, tmp_path, name):
+    dump = model.port()
+    folder = as_text(tmp_path / "dump", dump)
+    np.savetxt(folder / f"{name.replace('/', '_')}.txt", dump[name].ravel(), "%.1f")
+    assert model.check(folder).verdict.name == "INCONCLUSIVE"
 
 
 def test_text_of_another_size_is_blamed_on_a_cause_that_reproduces_it(small, tmp_path):
