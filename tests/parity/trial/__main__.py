@@ -30,6 +30,8 @@ def judge(options):
                 print(f"{verdict} for {case}; {case.evidence}", flush=True)
                 if options.explain:
                     print(words, end="\n\n")
+    if not judged:
+        return f"There is no such dump in {options.folder}."
     print(verdicts.table(judged))
     return bool(verdicts.missed_targets(judged))
 

@@ -5,7 +5,7 @@ import pytest
 
 from caffe_py import demo
 
-from . import corpus, grades, subjects
+from . import corpus, grades, subjects, verdicts
 from .ports import PRECISIONS, Outline
 
 
@@ -13,8 +13,14 @@ from .ports import PRECISIONS, Outline
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trial")
     for subject in subjects.own(folder):
-        corpus.make(folder, subject, seed=0, ports=30)
+        corpus.make(folder, subject, seed=0, ports=15)
     return folder
+
+
+def test_the_verdicts_meet_the_targets(folder):
+    cases = [case for case in corpus.read(folder) if case.grade in ("sound", "worse")]
+    judged = [(case, verdicts.judge(case, folder)[0]) for case in cases]
+    assert not verdicts.missed_targets(judged), verdicts.table(judged)
 
 
 def sound_dumps(folder, precision):

@@ -23,7 +23,7 @@ def judge(case, folder):
         result = check_parity(case.deploy, case.weights, case.dump(folder), preset=case.preset)
     except CaffeError as error:
         return "FAIL", f"Refused: {error}"
-    return getattr(result, "verdict", "PASS" if result.passed else "FAIL"), str(result)
+    return str(result.verdict), str(result)
 
 
 def is_misjudged(case, verdict):
