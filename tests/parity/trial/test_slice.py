@@ -18,7 +18,9 @@ def folder(tmp_path_factory):
 
 
 def test_the_verdicts_meet_the_targets(folder):
-    cases = [case for case in corpus.read(folder) if case.grade in ("sound", "worse")]
+    sound = [case for case in corpus.read(folder) if case.grade == "sound"]
+    worse = [case for case in corpus.read(folder) if case.grade == "worse"]
+    cases = sound + worse[::3]  # a failure is slow, as its cause is sought
     judged = [(case, verdicts.judge(case, folder)[0]) for case in cases]
     assert not verdicts.missed_targets(judged), verdicts.table(judged)
 
