@@ -29,15 +29,16 @@ class Channels(NamedTuple):
         return np.bincount(self.numbers.ravel(), products.ravel(), count)
 
     def describe(self, chosen: Array) -> str:
-        """As in '2, 5 of the 12 of "conv1"'."""
+        """As in '[2, 5] of "conv1", which has 12'."""
         parts, start = [], 0
         for name, count in self.owners:
             own = (chosen[(chosen >= start) & (chosen < start + count)] - start).tolist()
             start += count
             more = f" and {len(own) - _MOST_LISTED} more" if len(own) > _MOST_LISTED else ""
-            which = "all" if len(own) == count else ", ".join(map(str, own[:_MOST_LISTED])) + more
-            if own:
-                parts.append(f'{which} of the {count} of "{name}"')
+            if len(own) == count:
+                parts.append(f'all of "{name}"')
+            elif own:
+                parts.append(f'{own[:_MOST_LISTED]}{more} of "{name}", which has {count}')
         return "; ".join(parts)
 
 

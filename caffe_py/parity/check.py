@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import device
 from ..blob import Blob
+from ..cpu.workspace import Workspace
 from ..device import Array, Shape
 from ..errors import CaffeError, FormatError
 from ..files import StrPath
@@ -55,7 +56,12 @@ def check_parity(
     net's inputs and their shapes come from it, unless `inputs` or `input_shapes` give them. A
     mismatch is reported in the result; unusable files raise a `CaffeError`.
     """
-    with open_dump(reference) as dump, ThreadPoolExecutor(1) as aside, np.errstate(all="ignore"):
+    with (
+        open_dump(reference) as dump,
+        ThreadPoolExecutor(1) as aside,
+        Workspace(),
+        np.errstate(all="ignore"),
+    ):
         if phase is None:
             phase = dump.recording.phase if dump.recording else TEST
         net = build_net(deploy, dump, phase, inputs or {})

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from ..blob import Blob
 from ..device import Array
 from ..errors import CaffeError
@@ -16,7 +18,7 @@ from .detections import DetectionMeter
 from .graph import Write
 from .group import Group
 from .rule import Errors, Ruling, rule
-from .simulation import SoundPort, is_rounded
+from .simulation import SoundPort, is_rounded, step_of
 from .tolerances import FLOAT32, Preset, Tolerances
 from .values import RoIMeter, ValueMeter
 
@@ -31,14 +33,15 @@ def meter_for(
     ours: Array,
     bottoms: list[Blob] | None,
     channels: Channels,
-    slack: float,
+    preset: Preset,
 ) -> ValueMeter | DetectionMeter:
     """What measures outputs of this layer against ours, which came from these bottoms."""
     if isinstance(op, ops.Detect):
+        slack = preset.floor.largest + (0 if preset.name == FLOAT32.name else _ROUNDED_ROWS)
         return DetectionMeter(ours, node, bottoms, slack)
     if isinstance(op, ops.Propose) and ours.shape[1:] == (_ROI_COLUMNS,):
         return RoIMeter(ours, channels)
-    return ValueMeter(ours, channels)
+    return ValueMeter(ours, channels, saturates=preset.levels is not None)
 
 
 class Comparison:
@@ -73,24 +76,28 @@ class Comparison:
     def channels(self) -> Channels:
         return channels_of(self.group.graph, self.group.end, self.group.shapes)
 
-    def meter(
-        self, output: Array, bottoms: list[Blob] | None, by_channel: bool = True
-    ) -> ValueMeter | DetectionMeter:
-        graph, end = self.group.graph, self.group.end.node
-        slack = self.preset.floor.largest + (self.preset.name != FLOAT32.name) * _ROUNDED_ROWS
-        has_channels = by_channel and output.shape == self.group.shapes[self.group.end]
-        channels = self.channels if has_channels else whole(output.shape)
-        return meter_for(graph.nodes[end], graph.ops[end], output, bottoms, channels, slack)
+    def _meter(self, output: Array, bottoms: list[Blob] | None) -> ValueMeter | DetectionMeter:
+        graph, end = self.group.graph, self.group.end
+        has_its_shape = output.shape == self.group.shapes[end]
+        channels = self.channels if has_its_shape else whole(output.shape)
+        node, op = graph.nodes[end.node], graph.ops[end.node]
+        return meter_for(node, op, output, bottoms, channels, self.preset)
 
     @cached_property
     def ruling(self) -> Ruling:
-        meter = self.meter(*self.group.ending)
+        meter = self._meter(*self.group.ending)
         return rule(meter.errors(self.stored), self.preset, self._simulated(meter))
 
     def _simulated(self, meter: ValueMeter | DetectionMeter) -> Iterator[Errors]:
+        step = step_of(self.stored.array, self.preset)
         for port in self._ports(self.preset):
             with suppress(CaffeError):
-                yield meter.noise(port.output(self.group, self._precisions))
+                output = port.output(self.group, self._precisions)
+                noise = meter.noise(np.round(output / step) * step if step else output)
+                if port.has_coarse_weights:
+                    from_port = self._meter(output, self.group.ending[1])
+                    noise = noise.only_if_like(from_port.errors(self.stored))
+                yield noise
 
     def excess(self, output: Array, precision: Precision = EXACT) -> float:
         """Another output's error, as a multiple of this one's allowance. Up to 1, it matches.
@@ -98,7 +105,7 @@ class Comparison:
         `precision` is rounding that the reference is supposed to have had, beyond its file's.
         """
         stored = Stored(self.stored.array, max(self.stored.precision, precision, key=sum))
-        errors = self.meter(output, None).errors(stored)
+        errors = self._meter(output, None).errors(stored)
         if errors.sizes.shape != self.ruling.errors.sizes.shape:
             return Ruling(errors, self.preset).excess
         return replace(self.ruling, errors=errors).excess

@@ -44,6 +44,17 @@ def _distances(first: Array, second: Array) -> Array:
     return np.asarray(np.maximum(gaps[..., 2], corners))
 
 
+def _sides(rows: Array) -> Array:
+    """For each corner's coordinate, the length against which it is measured."""
+    return np.tile(np.maximum(sizes(rows[..., 3:]), _SMALLEST_SIDE), 2)
+
+
+def _unlikeness(row: Array, others: Array) -> Array:
+    """Neighbouring priors give boxes that differ little in the image, but much for their size."""
+    gaps = np.abs(row - others)
+    return np.asarray(np.maximum(gaps[:, 2], (gaps[:, 3:] / _sides(row)).max(1)))
+
+
 def _of_class(rows: Array, row: Array) -> Array:
     return np.flatnonzero((rows[:, 0] == row[0]) & (rows[:, 1] == row[1]))
 
@@ -59,10 +70,9 @@ def _pair(rows: Array, pool: Array, reach: float, partners: Array | None = None)
         if (key := (row[0], row[1])) not in classes:
             classes[key] = _of_class(pool, row)
         if len(rivals := classes[key][free[classes[key]]]):
-            distances = _distances(row, pool[rivals])
-            if distances.min() <= reach:
-                partners[index] = rivals[distances.argmin()]
-                free[partners[index]] = False
+            nearest = rivals[_unlikeness(row, pool[rivals]).argmin()]
+            if _distances(row, pool[nearest]) <= reach:
+                partners[index], free[nearest] = nearest, False
     return partners
 
 
@@ -210,6 +220,6 @@ def _errors(
         metrics = replace(metrics, worst_index=(0, 0, int(rows[row]), column + 2))
     gaps = np.maximum(np.abs(ours - theirs) - printed, 0)
     scores = np.concatenate([gaps[:, 2], np.maximum(np.array(changes) - printed, 0)])
-    corners = gaps[:, 3:] / np.tile(np.maximum(sizes(ours[:, 3:]), _SMALLEST_SIDE), 2)
+    corners = gaps[:, 3:] / _sides(ours)
     rms = [math.sqrt(np.square(part).sum() / max(part.size, 1)) for part in (scores, corners)]
     return Errors(metrics, np.array(rms), stored_rms=printed)

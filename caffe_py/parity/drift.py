@@ -8,7 +8,7 @@ from ..device import Array
 from .accumulated import RealPass
 from .channels import whole
 from .forward import ForwardCheck
-from .graph import Write, decides
+from .graph import Graph, Write, decides
 from .group import Group
 from .result import Finding
 from .rule import Ruling
@@ -36,15 +36,35 @@ def judge_whole_pass(
         if write.node not in chosen
     }
     rulings = _with_noise(rulings, forward, real, tolerances)
-    compared = [w for w in forward.observed if w.node not in chosen]
-    sources = [w.node for write in compared for w in graph.value_sources(write.node)]
-    inner = set(graph.behind(sources, (), shapes=False))
-    for status in ("failed", "inconclusive"):
-        for write, ruling in rulings.items():
-            # Noise inside the net is no harm if it has faded by the outputs.
-            if ruling.status == status and (status == "failed" or write.node not in inner):
-                yield _finding(write, ruling, forward, real, tolerances)
+    suspects = {write: ruling for write, ruling in rulings.items() if not ruling.passed}
+    if not suspects:
+        return
+    group = _from_inputs(real, suspects)
+    for write, stepwise in group.walk({}, {}):
+        if write in suspects:
+            errors = _meter(stepwise.host_array()).errors(forward.drifts[write][0].read())
+            if errors.metrics.needed_tolerance < suspects[write].metrics.needed_tolerance / 4:
+                name, size = _place(graph, write, suspects[write])
+                message = f"caffe-py's forward() is wrong, though each layer alone is right: {size}"
+                yield Finding("forward", f"{message} Please report this.", [name], fails=True)
                 return
+    # Noise inside the net is no harm if it has faded by the last layers that were compared.
+    inner = graph.leading_to(write.node for write in forward.observed if write.node not in chosen)
+    for write in (write for write in suspects if write.node not in inner):
+        name, size = _place(graph, write, suspects[write])
+        message = f"No layer is wrong by itself, but the whole pass drifts too far: {size}"
+        if tolerances.stated(group.nodes) is None:
+            advice = "Try another input, wider calibrated ranges, or a higher precision."
+            yield Finding("drift", f"{message} {advice}", [name], is_doubt=True)
+        else:
+            yield Finding("drift", message, [name])
+        return
+
+
+def _place(graph: Graph, write: Write, ruling: Ruling) -> tuple[str, str]:
+    name, metrics = graph.nodes[write.node].name, ruling.metrics
+    size = f"{metrics.relative_error:.1e} of the peak, with an SQNR of {metrics.sqnr:.0f} dB"
+    return name, f'"{name}" is off by {size}.'
 
 
 def _from_inputs(real: RealPass, writes: Collection[Write]) -> Group:
@@ -66,29 +86,12 @@ def _with_noise(
         for (write, exact), (_, rounded) in both:
             if write in unsettled:
                 noise = _meter(exact.host_array()).noise(rounded)
+                if port.has_coarse_weights:
+                    stored = forward.drifts[write][0].read()
+                    noise = noise.only_if_like(_meter(rounded).errors(stored))
                 rulings[write] = rulings[write].with_noise(noise)
     return rulings
 
 
 def _meter(ours: Array) -> ValueMeter:
     return ValueMeter(ours, whole(ours.shape))
-
-
-def _finding(
-    write: Write, ruling: Ruling, forward: ForwardCheck, real: RealPass, tolerances: Tolerances
-) -> Finding:
-    group, name = _from_inputs(real, [write]), real.graph.nodes[write.node].name
-    stepwise = next(blob for each, blob in group.walk({}, {}) if each == write).host_array()
-    errors = _meter(stepwise).errors(forward.drifts[write][0].read())
-    size = f'At "{name}" it is off by {ruling.metrics.relative_error:.1e} of the peak'
-    size += f", at an SQNR of {ruling.metrics.sqnr:.1f} dB."
-    if errors.metrics.needed_tolerance < ruling.metrics.needed_tolerance / 2:
-        message = f"caffe-py's forward() is wrong, though its layers are right one by one. {size}"
-        return Finding("forward", f"{message} Please report this.", [name], fails=True)
-    message = f"No layer is wrong by itself, but the whole pass drifts. {size}"
-    if tolerances.stated(group.nodes) is not None:
-        return Finding("drift", message, [name])
-    if ruling.status == "failed":
-        return Finding("drift", f"{message} No sound port drifts so far.", [name], fails=True)
-    advice = "A sound port might too. Try another input, or keep more layers at a higher precision."
-    return Finding("drift", f"{message} {advice}", [name], is_doubt=True)

@@ -13,7 +13,8 @@ from ..errors import CaffeError
 from ..plan import ops
 from .accumulated import RealPass
 from .arrays import Precision, Stored
-from .comparison import Comparison
+from .channels import whole
+from .comparison import Comparison, meter_for
 from .dumps import Entry
 from .graph import Graph, Write, adopt, is_random, run, to_blob
 from .group import Group
@@ -253,12 +254,14 @@ class ForwardCheck:
             self.failures.append(Failure(row, write, outcome.entry, comparison.ruling))
 
     def _accumulate(self, row: LayerResult, outcome: _Outcome, real: Blob) -> None:
-        comparison, node = outcome.comparison, self.graph.nodes[outcome.write.node]
-        errors = comparison.meter(real.host_array(), node.bottom, by_channel=False).errors(
-            comparison.stored
-        )
+        comparison, index = outcome.comparison, outcome.write.node
+        node, op, ours = self.graph.nodes[index], self.graph.ops[index], real.host_array()
+        # Saturation is no fault of a layer's, but here it counts, for the harm that it does.
+        preset = comparison.preset._replace(levels=None)
+        meter = meter_for(node, op, ours, node.bottom, whole(ours.shape), preset)
+        errors = meter.errors(comparison.stored)
         row.accumulated, row.accumulated_boxes = errors.metrics, errors.boxes
-        if not comparison.ruling.allows(errors):
+        if row.status == "ok" and not comparison.ruling.allows(errors):
             self.drifts[outcome.write] = outcome.entry, errors
 
 

@@ -75,6 +75,11 @@ class Graph:
                 found.add(index)
         return found
 
+    def leading_to(self, nodes: Iterable[int]) -> set[int]:
+        """The nodes on whose values any of these depends."""
+        sources = [source.node for node in nodes for source in self.value_sources(node)]
+        return set(self.behind(sources, (), shapes=False))
+
     def merged(self, write: Write) -> list[Write]:
         """The BatchNorm and Scale layers after a write that a port may merge into its layer."""
         found = []

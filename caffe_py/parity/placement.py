@@ -103,8 +103,7 @@ def readings(
 
     # An entry that stops short of the habit looks just like a missing layer. It is taken as it is
     # only if a later entry will show whether that layer ran.
-    sources = [w.node for m in matches for w in graph.value_sources(m.candidates[0].node)]
-    shown = set(graph.behind(sources, (), shapes=False))
+    shown = graph.leading_to(match.candidates[0].node for match in matches)
     exceptions = {
         entry: fitting[-1]
         for entry, fitting in fits.items()

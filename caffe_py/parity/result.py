@@ -51,7 +51,7 @@ class Allowance:
     is_raised: bool
     """Whether it passes only because a simulated sound port has such errors."""
     is_too_coarse: bool
-    """Whether the reference was stored with too few digits to judge it."""
+    """Whether the reference has too few digits, or too narrow a range, to be judged."""
     channels: str
     """Those that are beyond their allowance, in words, if only some are."""
 

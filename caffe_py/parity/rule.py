@@ -31,14 +31,23 @@ class Errors:
     """For each kind of value in it: detections have scores and corners."""
     channels: Array = field(default_factory=lambda: np.zeros(0))
     stored_rms: float = 0.0
-    """What the file's rounding could hide."""
+    """What the file's rounding, or an integer's range, hides."""
     notes: list[str] = field(default_factory=list)
     boxes: Boxes | None = None
+    is_unlike: bool = False
+    """For a simulated port: the reference was not made that way, so it may not pass by it."""
 
     @property
     def sizes(self) -> Array:
         """The largest error, each RMS error, then each channel's."""
         return np.concatenate([[self.metrics.needed_tolerance], self.rms, self.channels])
+
+    def only_if_like(self, reference: "Errors") -> "Errors":
+        """For a crude simulated port, whose noise could hide a finer port's fault.
+
+        The `reference` was made the same way if it is nearer to that port than we are.
+        """
+        return replace(self, is_unlike=bool(reference.rms.sum() >= self.rms.sum()))
 
     def spread(self, limits: Limits) -> Array:
         """The limit for each of `sizes`."""
@@ -50,19 +59,22 @@ class Ruling:
     errors: Errors
     preset: Preset
     noise: Array | float = 0.0
-    """The worst `sizes` of the simulated ports so far."""
+    """The worst `sizes` of the simulated ports so far that are like the reference."""
+    any_noise: Array | float = 0.0
+    """The same of all of them."""
 
     @property
     def metrics(self) -> Metrics:
         return self.errors.metrics
 
-    def _bound(self, margin: float) -> Array:
+    def _bound(self, margin: float, noise: Array | float) -> Array:
         margins = self.errors.spread(Limits(margin, margin, margin * _CHANNEL_MARGIN))
-        return np.asarray(np.maximum(self.errors.spread(self.preset.floor), margins * self.noise))
+        return np.asarray(np.maximum(self.errors.spread(self.preset.floor), margins * noise))
 
     @property
     def allowed(self) -> Array:
-        return np.asarray(np.minimum(self._bound(MARGIN), self.errors.spread(self.preset.ceiling)))
+        ceiling = self.errors.spread(self.preset.ceiling)
+        return np.asarray(np.minimum(self._bound(MARGIN, self.noise), ceiling))
 
     @property
     def excess(self) -> float:
@@ -75,14 +87,14 @@ class Ruling:
 
     @property
     def is_too_coarse(self) -> bool:
-        """Whether the file has too few digits to show an error at the ceiling."""
+        """Whether the reference has too few digits, or too narrow a range, to show an error at the ceiling."""
         return self.errors.stored_rms > self.preset.ceiling.rms
 
     @property
     def status(self) -> Literal["ok", "inconclusive", "failed"]:
         if self.excess <= 1:
             return "inconclusive" if self.is_too_coarse else "ok"
-        may_be_sound = (self.errors.sizes <= self._bound(self.preset.doubt)).all()
+        may_be_sound = (self.errors.sizes <= self._bound(self.preset.doubt, self.any_noise)).all()
         return "inconclusive" if may_be_sound and not self.metrics.problem else "failed"
 
     @property
@@ -119,7 +131,8 @@ class Ruling:
         """A simulated port that overflows, or has another shape, excuses nothing."""
         if noise.metrics.problem or noise.sizes.shape != self.errors.sizes.shape:
             return self
-        return replace(self, noise=np.maximum(self.noise, noise.sizes))
+        like = self.noise if noise.is_unlike else np.maximum(self.noise, noise.sizes)
+        return replace(self, noise=like, any_noise=np.maximum(self.any_noise, noise.sizes))
 
 
 def rule(errors: Errors, preset: Preset, simulated: Iterable[Errors] = ()) -> Ruling:

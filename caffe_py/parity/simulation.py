@@ -16,6 +16,7 @@ from .group import Group, variant
 from .tolerances import Preset
 
 _FLOAT32_FRACTION_BITS = 23
+_FEWEST_LEVELS = 6
 
 
 class _Make(NamedTuple):
@@ -27,12 +28,28 @@ class _Make(NamedTuple):
     """Integer weights have one scale for all channels, and tiny floats are flushed to zero."""
 
 
-_MAKES = (_Make(1.0, False), _Make(1.1, True), _Make(1.3, False), _Make(1.45, True))
+_MAKES = (_Make(1.0, False), _Make(1.1, True), _Make(1.55, False), _Make(1.7, True))
 
 
 def is_rounded(graph: Graph, node: int) -> bool:
     """Whether a port computes this layer at its precision. Priors and decoding stay in float32."""
     return node in graph.varying and not isinstance(graph.ops[node], ops.Detect)
+
+
+def step_of(values: Array, preset: Preset) -> float | None:
+    """The step between an integer port's values, if they show it.
+
+    It was calibrated on other inputs, or on another layer, so it may be coarse for these.
+    """
+    if not preset.levels:
+        return None
+    distinct = np.unique(values)
+    if not _FEWEST_LEVELS <= len(distinct) <= preset.levels + 1:
+        return None
+    gaps = np.diff(distinct)
+    steps = gaps / gaps.min()
+    is_grid = steps.sum() < preset.levels + 1 and np.allclose(steps, steps.round(), 0, 0.05)
+    return float(gaps.min()) if is_grid else None
 
 
 def sound_ports(preset: Preset) -> list["SoundPort"]:
@@ -44,6 +61,10 @@ class SoundPort:
         self._preset, self._make, self._rng = preset, make, np.random.default_rng(seed)
         self._forks: dict[Write, Blob] = {}
         """The values that Split layers gave, so that the heads of one trunk run it once."""
+
+    @property
+    def has_coarse_weights(self) -> bool:
+        return self._make.is_plain and self._preset.levels is not None
 
     def output(self, group: Group, precisions: Mapping[Write, Precision]) -> Array:
         graph, nodes = group.graph, set(group.nodes)

@@ -6,20 +6,25 @@ from functools import cached_property
 import numpy as np
 
 from ..device import Array
-from .arrays import EXACT, Stored
+from .arrays import EXACT, Precision, Stored
 from .channels import Channels
 from .metrics import measure
 from .rule import Errors
 
 _NEGLIGIBLE = 1e-6
 """A channel that is weaker than this, beside the whole output, is judged as if it were not."""
+_MOST_SATURATION = 4
+"""How many times its calibrated range a value of a sound integer port may be."""
+_NOTED_SATURATION = 0.1
+"""As a fraction of the peak."""
 _FEW_VALUES = 16
 """Noise that sits in fewer of a channel's values says little about the next port's."""
 
 
 class ValueMeter:
-    def __init__(self, ours: Array, channels: Channels) -> None:
-        self._ours, self.channels = ours, channels
+    def __init__(self, ours: Array, channels: Channels, saturates: bool = False) -> None:
+        """If the other side `saturates`, its extreme values may stand for larger ones."""
+        self._ours, self.channels, self._saturates = ours, channels, saturates
 
     @cached_property
     def _counts(self) -> Array:
@@ -52,18 +57,37 @@ class ValueMeter:
         if metrics.problem or (not metrics.max_error and stored.precision == EXACT):
             return Errors(metrics, channels=np.zeros(len(self._counts)))
         theirs = stored.array.reshape(self._ours.shape)
-        differences, printed = np.asarray(self._ours - theirs), 0.0
-        if stored.precision != EXACT:
-            reach = stored.precision.around(theirs)
+        differences, hidden = np.asarray(self._ours - theirs), 0.0
+        reach = None if is_noise else self._reach(theirs, stored.precision)
+        if reach is not None:
             differences = np.maximum(np.abs(differences) - reach, 0)
-            printed = self._rms(np.where(self._ours == 0, 0, reach))[0]
+            hidden = self._rms(np.where(self._ours == 0, 0, reach))[0]
+            left = float(np.nanmax(differences, initial=0)) / (metrics.max_error or 1)
+            metrics = replace(metrics, needed_tolerance=left * metrics.relative_error)
         whole, channels = self._rms(differences)
         signal = self._signal[0] or whole or 1.0  # against all zeros, any error is the whole value
         if is_noise:
             is_sparse = self._carriers(differences / (whole or 1)) < _FEW_VALUES
             channels = np.where(is_sparse, np.maximum(channels, whole), channels)
         channels = channels / np.maximum(self._signal[1], _NEGLIGIBLE * signal)
-        return Errors(metrics, np.array([whole / signal]), channels, printed / signal)
+        errors = Errors(metrics, np.array([whole / signal]), channels, hidden / signal)
+        if (
+            self._saturates
+            and metrics.needed_tolerance < metrics.relative_error - _NOTED_SATURATION
+        ):
+            note = f"saturates at {metrics.reference:.3g}, where caffe-py has {metrics.ours:.3g}"
+            return replace(errors, notes=[note])
+        return errors
+
+    def _reach(self, theirs: Array, precision: Precision) -> Array | None:
+        """How far each stored value may be from the one that was computed. None if it is that."""
+        reach = None if precision == EXACT else precision.around(theirs)
+        if not self._saturates or not theirs.size:
+            return reach
+        low, high = min(theirs.min(), 0), max(theirs.max(), 0)
+        ours = self._ours.clip(_MOST_SATURATION * low, _MOST_SATURATION * high)
+        beyond = np.where(theirs == high, ours - high, np.where(theirs == low, low - ours, 0))
+        return np.asarray(np.maximum(beyond, 0 if reach is None else reach))
 
     def _carriers(self, differences: Array) -> Array:
         """In effect, how many values of each channel carry its error."""

@@ -163,5 +163,5 @@ def _compare(writer: Node, ours: Array, theirs: Array) -> Ruling:
     if ours.shape == theirs.shape:
         undefined = np.isnan(ours) & np.isnan(theirs)  # as the logarithm of a negative input is
         ours, theirs = np.where(undefined, 0, ours), np.where(undefined, 0, theirs)
-    meter = meter_for(writer, op, ours, writer.bottom, whole(ours.shape), TOLERANCE)
+    meter = meter_for(writer, op, ours, writer.bottom, whole(ours.shape), _PRESET)
     return Ruling(meter.errors(Stored(theirs)), _PRESET)

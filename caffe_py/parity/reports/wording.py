@@ -85,7 +85,7 @@ def findings(result: ParityResult) -> list[Finding]:
 
 def _advice(row: LayerResult) -> str:
     if row.allowance and row.allowance.is_too_coarse:
-        return "The reference has too few digits for these values. Dump them with more."
+        return "These values need more digits in the dump, or a wider calibrated range."
     text = "The error is too large to pass, but a sound port's noise could be as large."
     if len(row.group) > _SHORT_GROUP:
         return f'{text} Dump layers inside this group, such as "{row.group[len(row.group) // 2]}".'
