@@ -3,8 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from ..blob import Blob
+from ..device import Array
+from .channels import whole
+from .comparison import Meter, meter_for
 from .graph import Graph, Write, run
 from .names import Match
+from .tolerances import Preset
 
 
 class RealPass:
@@ -26,6 +30,12 @@ class RealPass:
             graph.net.forward_loss(keep=[*blobs.values(), *self._taps.values()])
         finally:
             _connect(graph, {write: blobs[write] for write in self._taps})
+
+    def meter(self, write: Write, ours: Array, preset: Preset) -> Meter:
+        """Saturation is no layer's fault, but in a whole pass it counts, for the harm it does."""
+        node, op = self.graph.nodes[write.node], self.graph.ops[write.node]
+        plain = preset._replace(levels=None)
+        return meter_for(node, op, ours, node.bottom, whole(ours.shape), plain)
 
     def values(self, wanted: Iterable[Write]) -> Iterator[dict[Write, Blob]]:
         """For each node in turn, its tops.

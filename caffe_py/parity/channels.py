@@ -57,7 +57,9 @@ def channels_of(graph: Graph, write: Write, shapes: Mapping[Write, Shape]) -> Ch
     """An image's own channels. Those of any other output are traced back to images."""
     node, shape = graph.nodes[write.node], shapes[write]
     is_image = len(shape) == 4 and not isinstance(graph.ops[write.node], ops.Transpose)
-    if is_image or write.node not in graph.varying:
+    if write.node not in graph.varying:
+        return whole(shape)
+    if is_image:
         return along(node.name, shape)
     owners: list[tuple[str, int]] = []
     try:

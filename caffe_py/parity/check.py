@@ -20,7 +20,7 @@ from .arrays import refuse_misread
 from .audit import duplicate_names
 from .backward import BackwardCheck
 from .causes import find_cause
-from .drift import judge_whole_pass
+from .drift import WholePass
 from .dumps import Dump, Entry, Reference, open_dump
 from .error_map import error_map
 from .evidence import doubts
@@ -86,7 +86,7 @@ def check_parity(
                 forward = min(forward, other.run(progress), key=lambda check: len(check.failures))
             if forward.failures:
                 return forward, []
-            drifts = judge_whole_pass(forward, real, tolerances)
+            drifts = WholePass(forward, real, tolerances).findings()
             return forward, [*drifts, *doubts(forward, fed, strays, matches if is_lone else [])]
 
         forward, remarks = judged(tolerances)
@@ -139,8 +139,9 @@ def _feed(graph: Graph, entries: Mapping[Write, Entry]) -> dict[Write, Blob]:
 
 
 def _diagnose(forward: ForwardCheck, progress: Progress) -> None:
-    for index in progress("Looking for causes", range(len(forward.failures))):
-        row, write, entry, ruling = forward.failures[index]
+    failures = forward.failures
+    for index in progress("Looking for causes", range(len(failures))):
+        row, write, entry, ruling = failures[index]
         stored = entry.read()
         comparisons = forward.comparisons(write, stored)
         comparisons[0].ruling = ruling
@@ -161,27 +162,28 @@ def _coarser(
     tolerances: Tolerances,
     judged: Callable[[Tolerances], tuple[ForwardCheck, list[Finding]]],
 ) -> Iterator[Finding]:
-    """The finest preset at which a failing port would be sound.
+    """The finest preset at which a port that does not pass would be sound.
 
     A precision shows throughout a port. One that fails in few places has a small fault instead.
     """
     graph = forward.graph
     weighted = {node.name for node in graph.nodes if node.layer.blobs}
-    failing = weighted.intersection(name for each in forward.failures for name in each.row.group)
+    rows = [suspect.row for suspect in forward.suspects]
+    affected = weighted.intersection(name for row in rows for name in row.group)
     compared = [row for row in forward.rows if row.name in weighted and row.status != "skipped"]
-    if not forward.failures or 2 * len(failing) < len(compared):
+    is_explained = all(row.cause and row.cause.kind != "float16" for row in rows)
+    if is_explained or 2 * len(affected) < len(compared):
         return
-    _, write, entry, _ = forward.failures[0]
+    _, write, entry, _ = forward.suspects[0]
     first, names = forward.comparisons(write, entry.read())[0], list(PRESETS)
     for name in names[names.index(tolerances.preset.name) + 1 :]:
         coarser = Tolerances(graph.nodes, name)
         with suppress(CaffeError):
             if first.at(coarser).ruling.passed:
                 again, remarks = judged(coarser)
-                is_clean = {"failed", "inconclusive"}.isdisjoint(again.statuses.values())
-                if is_clean and not any(each.fails or each.is_doubt for each in remarks):
-                    message = f"Its errors are those of a sound {name} port. If it is one, "
-                    yield Finding("lower_precision", f"{message}check it with --preset {name}.")
+                if not again.suspects and not any(each.fails or each.is_doubt for each in remarks):
+                    message = f"Its errors are no larger than a sound {name} port's. If it is one,"
+                    yield Finding("lower_precision", f"{message} check it with --preset {name}.")
                     return
 
 

@@ -1,9 +1,10 @@
 """Holds one output of a group against one of the reference's entries, by the rule."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,9 +19,11 @@ from .detections import DetectionMeter
 from .graph import Write
 from .group import Group
 from .rule import Errors, Ruling, rule
-from .simulation import SoundPort, is_rounded, step_of
+from .simulation import Ports, is_rounded, step_of
 from .tolerances import FLOAT32, Preset, Tolerances
 from .values import RoIMeter, ValueMeter
+
+Meter: TypeAlias = ValueMeter | DetectionMeter
 
 _ROI_COLUMNS = 5
 _ROUNDED_ROWS = 2.0**-9
@@ -34,14 +37,14 @@ def meter_for(
     bottoms: list[Blob] | None,
     channels: Channels,
     preset: Preset,
-) -> ValueMeter | DetectionMeter:
+) -> Meter:
     """What measures outputs of this layer against ours, which came from these bottoms."""
     if isinstance(op, ops.Detect):
         slack = preset.floor.largest + (0 if preset.name == FLOAT32.name else _ROUNDED_ROWS)
         return DetectionMeter(ours, node, bottoms, slack)
     if isinstance(op, ops.Propose) and ours.shape[1:] == (_ROI_COLUMNS,):
         return RoIMeter(ours, channels)
-    return ValueMeter(ours, channels, saturates=preset.levels is not None)
+    return ValueMeter(ours, channels, is_integer=preset.levels is not None)
 
 
 class Comparison:
@@ -51,7 +54,7 @@ class Comparison:
         stored: Stored,
         tolerances: Tolerances,
         precisions: Mapping[Write, Precision],
-        ports: Callable[[Preset], list[SoundPort]],
+        ports: Ports,
     ) -> None:
         """`precisions` are those at which the reference stored the group's inputs."""
         self.group, self.stored = group, stored
@@ -76,7 +79,7 @@ class Comparison:
     def channels(self) -> Channels:
         return channels_of(self.group.graph, self.group.end, self.group.shapes)
 
-    def _meter(self, output: Array, bottoms: list[Blob] | None) -> ValueMeter | DetectionMeter:
+    def _meter(self, output: Array, bottoms: list[Blob] | None) -> Meter:
         graph, end = self.group.graph, self.group.end
         has_its_shape = output.shape == self.group.shapes[end]
         channels = self.channels if has_its_shape else whole(output.shape)
@@ -88,7 +91,7 @@ class Comparison:
         meter = self._meter(*self.group.ending)
         return rule(meter.errors(self.stored), self.preset, self._simulated(meter))
 
-    def _simulated(self, meter: ValueMeter | DetectionMeter) -> Iterator[Errors]:
+    def _simulated(self, meter: Meter) -> Iterator[Errors]:
         step = step_of(self.stored.array, self.preset)
         for port in self._ports(self.preset):
             with suppress(CaffeError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -13,8 +14,7 @@ from ..errors import CaffeError
 from ..plan import ops
 from .accumulated import RealPass
 from .arrays import Precision, Stored
-from .channels import whole
-from .comparison import Comparison, meter_for
+from .comparison import Comparison
 from .dumps import Entry
 from .graph import Graph, Write, adopt, is_random, run, to_blob
 from .group import Group
@@ -23,7 +23,7 @@ from .progress import Progress
 from .result import NOT_FINITE, ON_OUR_INPUT, RANDOM, LayerResult, Status
 from .rows import detection_rows
 from .rule import Errors, Ruling
-from .simulation import sound_ports
+from .simulation import Ports, sound_ports
 from .tolerances import Tolerances
 
 _NOT_IN_REFERENCE = "not in the reference, nor is any layer after it"
@@ -33,7 +33,9 @@ _NOT_EXERCISED = "not exercised, as no box is on both sides"
 _SEVERITY: list[Status] = ["ok", "skipped", "inconclusive", "failed"]
 
 
-class Failure(NamedTuple):
+class Suspect(NamedTuple):
+    """A layer that failed or is inconclusive."""
+
     row: LayerResult
     write: Write
     entry: Entry
@@ -82,9 +84,13 @@ class ForwardCheck:
         self.rows: list[LayerResult] = []
         self.statuses: dict[int, Status] = {}
         """By node."""
-        self.failures: list[Failure] = []
+        self.suspects: list[Suspect] = []
         self.drifts: dict[Write, tuple[Entry, Errors]] = {}
         """Where the real pass is further from the reference than the layer alone may be."""
+
+    @property
+    def failures(self) -> list[Suspect]:
+        return [suspect for suspect in self.suspects if suspect.row.status == "failed"]
 
     def run(self, progress: Progress) -> "ForwardCheck":
         graph = self.graph
@@ -194,10 +200,10 @@ class ForwardCheck:
         is_resized = has_other_size and not isinstance(graph.ops[write.node], ops.Detect)
         nodes = graph.behind([write.node], self.observed, shapes=bool(is_resized))
         sources = {w for node in nodes for w in graph.sources[node] if w in self._entries}
+        ways: list[tuple[Callable[[Write], Blob], Ports]] = [(self._reference_value, self._ports)]
         if graph.nodes[write.node].type == "Input":
-            sources = {write}
-        ways = [(self._reference_value, self._ports)]
-        if any(source in self._ours_instead for source in sources):
+            sources, ways = {write}, [(self._real.inputs.__getitem__, self._ports)]
+        elif any(source in self._ours_instead for source in sources):
             ways.append((self._repaired_value, cache(sound_ports)))
         return [
             Comparison(
@@ -211,8 +217,6 @@ class ForwardCheck:
         ]
 
     def _reference_value(self, write: Write) -> Blob:
-        if write in self._real.inputs and write not in self._ours_instead:
-            return self._real.inputs[write]
         array = self._usable(write, self._entries[write].read().array)
         return self._ours_instead[write] if array is None else adopt(array)
 
@@ -250,19 +254,18 @@ class ForwardCheck:
         if row.status != "ok":
             members = [graph.nodes[index] for index in comparison.group.nodes]
             row.group = [each.name for each in members if each.type != "Split" or each is node]
-        if row.status == "failed":
-            self.failures.append(Failure(row, write, outcome.entry, comparison.ruling))
+            self.suspects.append(Suspect(row, write, outcome.entry, comparison.ruling))
 
     def _accumulate(self, row: LayerResult, outcome: _Outcome, real: Blob) -> None:
-        comparison, index = outcome.comparison, outcome.write.node
-        node, op, ours = self.graph.nodes[index], self.graph.ops[index], real.host_array()
-        # Saturation is no fault of a layer's, but here it counts, for the harm that it does.
-        preset = comparison.preset._replace(levels=None)
-        meter = meter_for(node, op, ours, node.bottom, whole(ours.shape), preset)
+        comparison = outcome.comparison
+        meter = self._real.meter(outcome.write, real.host_array(), comparison.preset)
         errors = meter.errors(comparison.stored)
         row.accumulated, row.accumulated_boxes = errors.metrics, errors.boxes
         if row.status == "ok" and not comparison.ruling.allows(errors):
-            self.drifts[outcome.write] = outcome.entry, errors
+            # A small output is held more tightly only if nothing on the way to it was compared.
+            first = self.graph.sources[comparison.group.nodes[0]]
+            is_small = errors.is_small and all(source in self._real.inputs for source in first)
+            self.drifts[outcome.write] = outcome.entry, replace(errors, is_small=is_small)
 
 
 def _read_all(read: Callable[[Write], Blob], writes: set[Write]) -> dict[Write, Blob]:

@@ -48,8 +48,8 @@ class Allowance:
     rms_error: float
     rms_tolerance: float
     """As fractions of the RMS value."""
-    is_raised: bool
-    """Whether it passes only because a simulated sound port has such errors."""
+    raised: str
+    """The allowances above the floor by which it passes, in words. Empty if it needs none."""
     is_too_coarse: bool
     """Whether the reference has too few digits, or too narrow a range, to be judged."""
     channels: str

@@ -16,6 +16,8 @@ from .tolerances import Limits, Preset
 MARGIN = 2.5
 """How many times a simulated port's error passes."""
 
+_SMALL_MARGIN = 1.5
+"""The same for a small output, where the worst of the simulated ports is mostly an unlucky one."""
 _CHANNEL_MARGIN = 2
 """On top of that, for a channel: there are thousands, and each has few values."""
 _HOPELESS = 100
@@ -34,6 +36,7 @@ class Errors:
     """What the file's rounding, or an integer's range, hides."""
     notes: list[str] = field(default_factory=list)
     boxes: Boxes | None = None
+    is_small: bool = False
     is_unlike: bool = False
     """For a simulated port: the reference was not made that way, so it may not pass by it."""
 
@@ -68,13 +71,14 @@ class Ruling:
         return self.errors.metrics
 
     def _bound(self, margin: float, noise: Array | float) -> Array:
-        margins = self.errors.spread(Limits(margin, margin, margin * _CHANNEL_MARGIN))
+        margins = self.errors.spread(Limits(margin, margin, max(margin, MARGIN) * _CHANNEL_MARGIN))
         return np.asarray(np.maximum(self.errors.spread(self.preset.floor), margins * noise))
 
     @property
     def allowed(self) -> Array:
         ceiling = self.errors.spread(self.preset.ceiling)
-        return np.asarray(np.minimum(self._bound(MARGIN, self.noise), ceiling))
+        margin = _SMALL_MARGIN if self.errors.is_small else MARGIN
+        return np.asarray(np.minimum(self._bound(margin, self.noise), ceiling))
 
     @property
     def excess(self) -> float:
@@ -87,7 +91,7 @@ class Ruling:
 
     @property
     def is_too_coarse(self) -> bool:
-        """Whether the reference has too few digits, or too narrow a range, to show an error at the ceiling."""
+        """Whether too few digits, or too narrow a range, could hide an error at the ceiling."""
         return self.errors.stored_rms > self.preset.ceiling.rms
 
     @property
@@ -114,18 +118,25 @@ class Ruling:
         return not other.metrics.problem and all(other.sizes[:count] <= self.allowed[:count])
 
     def report(self, row: LayerResult, channels: Channels) -> None:
-        errors, count = self.errors, len(self.errors.rms)
-        largest, rms, by_channel = np.split(self.allowed, [1, 1 + count])
+        errors = self.errors
+        largest, rms, by_channel = np.split(self.allowed, [1, 1 + len(errors.rms)])
         tightest = int(np.argmax(errors.rms / rms))
         wrong = np.flatnonzero(errors.channels > by_channel)
         row.own, row.tolerance, row.boxes = errors.metrics, float(largest[0]), errors.boxes
         row.allowance = Allowance(
             rms_error=float(errors.rms[tightest]),
             rms_tolerance=float(rms[tightest]),
-            is_raised=self.passed and not Ruling(errors, self.preset).passed,
+            raised=self._raised() if self.passed else "",
             is_too_coarse=self.is_too_coarse,
             channels=channels.describe(wrong) if len(wrong) < len(by_channel) else "",
         )
+
+    def _raised(self) -> str:
+        errors = self.errors
+        needed = np.where(errors.sizes > errors.spread(self.preset.floor), self.allowed, 0)
+        parts = np.split(needed, [1, 1 + len(errors.rms)])
+        named = zip(("largest", "RMS", "channel"), parts, strict=True)
+        return ", ".join(f"{name} {part.max():.1e}" for name, part in named if part.any())
 
     def with_noise(self, noise: Errors) -> "Ruling":
         """A simulated port that overflows, or has another shape, excuses nothing."""

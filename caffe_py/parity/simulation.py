@@ -1,9 +1,9 @@
 """Sound ports of a precision, simulated by rounding weights and values. Zeros stay zero."""
 
 import math
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from .group import Group, variant
 from .tolerances import Preset
 
 _FLOAT32_FRACTION_BITS = 23
-_FEWEST_LEVELS = 6
+_FEWEST_LEVELS, _FEWEST_VALUES = 6, 100
+"""With fewer of both, values may lie on a grid by chance."""
 
 
 class _Make(NamedTuple):
@@ -44,7 +45,8 @@ def step_of(values: Array, preset: Preset) -> float | None:
     if not preset.levels:
         return None
     distinct = np.unique(values)
-    if not _FEWEST_LEVELS <= len(distinct) <= preset.levels + 1:
+    is_telling = len(distinct) >= _FEWEST_LEVELS or values.size >= _FEWEST_VALUES
+    if not (is_telling and 1 < len(distinct) <= preset.levels + 1):
         return None
     gaps = np.diff(distinct)
     steps = gaps / gaps.min()
@@ -169,6 +171,9 @@ class SoundPort:
             peaks = (peaks * gains).max() / gains
         steps = np.maximum(peaks / (self._preset.levels // 2), 1e-30)[:, np.newaxis]
         return [(np.round(filters / steps) * steps).reshape(arrays[0].shape), *arrays[1:]]
+
+
+Ports: TypeAlias = Callable[[Preset], list[SoundPort]]
 
 
 def _merged_scale(graph: Graph, index: int, channels: int) -> Array:

@@ -17,14 +17,13 @@ _MOST_SATURATION = 4
 """How many times its calibrated range a value of a sound integer port may be."""
 _NOTED_SATURATION = 0.1
 """As a fraction of the peak."""
-_FEW_VALUES = 16
-"""Noise that sits in fewer of a channel's values says little about the next port's."""
+_FEW_VALUES, _SPARSE_DOUBT = 16, 30
 
 
 class ValueMeter:
-    def __init__(self, ours: Array, channels: Channels, saturates: bool = False) -> None:
-        """If the other side `saturates`, its extreme values may stand for larger ones."""
-        self._ours, self.channels, self._saturates = ours, channels, saturates
+    def __init__(self, ours: Array, channels: Channels, is_integer: bool = False) -> None:
+        """If the other side computes in integers, its extreme values may stand for larger ones."""
+        self._ours, self.channels, self._is_integer = ours, channels, is_integer
 
     @cached_property
     def _counts(self) -> Array:
@@ -67,12 +66,17 @@ class ValueMeter:
         whole, channels = self._rms(differences)
         signal = self._signal[0] or whole or 1.0  # against all zeros, any error is the whole value
         if is_noise:
-            is_sparse = self._carriers(differences / (whole or 1)) < _FEW_VALUES
-            channels = np.where(is_sparse, np.maximum(channels, whole), channels)
+            channels = self._with_doubt(channels, whole, differences)
         channels = channels / np.maximum(self._signal[1], _NEGLIGIBLE * signal)
-        errors = Errors(metrics, np.array([whole / signal]), channels, hidden / signal)
+        errors = Errors(
+            metrics,
+            np.array([whole / signal]),
+            channels,
+            hidden / signal,
+            is_small=self._ours.size < _FEW_VALUES,
+        )
         if (
-            self._saturates
+            self._is_integer
             and metrics.needed_tolerance < metrics.relative_error - _NOTED_SATURATION
         ):
             note = f"saturates at {metrics.reference:.3g}, where caffe-py has {metrics.ours:.3g}"
@@ -82,18 +86,25 @@ class ValueMeter:
     def _reach(self, theirs: Array, precision: Precision) -> Array | None:
         """How far each stored value may be from the one that was computed. None if it is that."""
         reach = None if precision == EXACT else precision.around(theirs)
-        if not self._saturates or not theirs.size:
+        if not self._is_integer or not theirs.size:
             return reach
         low, high = min(theirs.min(), 0), max(theirs.max(), 0)
         ours = self._ours.clip(_MOST_SATURATION * low, _MOST_SATURATION * high)
         beyond = np.where(theirs == high, ours - high, np.where(theirs == low, low - ours, 0))
         return np.asarray(np.maximum(beyond, 0 if reach is None else reach))
 
-    def _carriers(self, differences: Array) -> Array:
-        """In effect, how many values of each channel carry its error."""
-        squares = np.asarray(np.nan_to_num(differences) ** 2)
-        energies = self.channels.sums(differences, differences)
-        return np.asarray(np.nan_to_num(energies**2 / self.channels.sums(squares, squares)))
+    def _with_doubt(self, channels: Array, whole: float, differences: Array) -> Array:
+        """Noise in few of a channel's values says little of the next port's, as under a ReLU.
+
+        Such a channel may have as much as the whole output. Floats keep a weak channel's digits,
+        so there it may have only a multiple of its own.
+        """
+        squares = np.asarray(np.nan_to_num(differences / (whole or 1)) ** 2)
+        energies = self.channels.sums(squares, np.ones_like(squares))
+        carriers = np.nan_to_num(energies**2 / self.channels.sums(squares, squares))
+        most = np.where((channels == 0) | self._is_integer, whole, _SPARSE_DOUBT * channels)
+        doubted = np.maximum(channels, np.minimum(most, whole))
+        return np.where(carriers < _FEW_VALUES, doubted, channels)
 
 
 class RoIMeter(ValueMeter):

@@ -62,3 +62,16 @@ def test_a_box_that_rounding_moves_across_a_limit_is_explained(
 )
 def test_a_missing_extra_or_moved_box_fails(judge, kept):
     assert judge([0.9, 0.8, 0.7], kept).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("scores", "options", "limit"),
+    [
+        ([0.9, 0.8, 0.7], {"nms": 0.45}, "nms_threshold"),
+        ([0.9, 0.8, 0.19], {}, "confidence_threshold"),
+        ([0.9, 0.8, 0.8], {"extra": "keep_top_k: 2"}, "keep_top_k"),
+    ],
+)
+def test_the_references_boxes_must_keep_the_limits(judge, scores, options, limit):
+    row = judge(scores, [0, 1, 2], **options)
+    assert row.status == "failed" and limit in row.own.problem

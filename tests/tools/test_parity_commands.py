@@ -33,6 +33,14 @@ def test_a_mismatch_exits_1_and_writes_its_reports(run, capsys):
     assert run("parity", *MODEL, "--reference", TWO_FAULTS, *overrides) == 0
 
 
+def test_too_little_evidence_exits_3(run, capsys):
+    np.save("zeros.npy", np.zeros((1, 3, 64, 64)))
+    assert run("dump", *MODEL, "--input", "zeros.npy", "-o", "out.npz") == 0
+    assert run("parity", *MODEL, "--reference", "out.npz", "--html", "r.html") == 3
+    assert "INCONCLUSIVE  The input is constant" in capsys.readouterr().out
+    assert "verdict inconclusive" in Path("r.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

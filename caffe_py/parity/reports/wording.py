@@ -45,6 +45,7 @@ def verdict(result: ParityResult) -> str:
             return _failing(result)
     doubts = [finding.message for finding in result.findings if finding.is_doubt]
     doubts += [f"{title(result, row)}: {_advice(row)}" for row in result.unsettled]
+    doubts[:0] = [each.message for each in result.findings if each.kind == "lower_precision"]
     return doubts[0] if doubts else "No layer could be compared. Dump others, for another input."
 
 
@@ -89,14 +90,14 @@ def _advice(row: LayerResult) -> str:
     text = "The error is too large to pass, but a sound port's noise could be as large."
     if len(row.group) > _SHORT_GROUP:
         return f'{text} Dump layers inside this group, such as "{row.group[len(row.group) // 2]}".'
-    return f"{text} Try another input, or keep this layer at a higher precision."
+    return f"{text} Try a batch of other inputs, or keep this layer at a higher precision."
 
 
 def _raised(result: ParityResult) -> list[str]:
     return [
-        f'"{row.name}" to {row.tolerance:.1e} (RMS {row.allowance.rms_tolerance:.1e})'
+        f'"{row.name}" ({row.allowance.raised})'
         for row in (*result.layers, *result.gradients)
-        if row.allowance and row.allowance.is_raised
+        if row.allowance and row.allowance.raised
     ]
 
 
