@@ -234,6 +234,17 @@ def test_a_missing_bias(ssd):
     assert (cause.kind, cause.layer) == ("missing_bias", "conv3/scale")
 
 
+@pytest.mark.parametrize("share", [0, 0.15, -0.15])
+def test_a_small_bias_is_not_taken_for_none_at_a_low_precision(small, share):
+    model = small("s Scale data s scale_param { bias_term: true }")
+
+    def layer(x, gain, bias):
+        return x * gain[:, None, None] + share * bias[:, None, None]
+
+    cause = only_cause(model.check(model.port(instead={"s": layer}), tolerance=0.1), "s")
+    assert (cause and cause.kind) == (None if share else "missing_bias")
+
+
 def test_each_place_where_the_cause_would_do_is_named(small):
     model = small("r ReLU data r", "p Pooling r p pooling_param { kernel_size: 2 }")
     dump = model.port(after={"r": lambda top: 2 * top})

@@ -6,6 +6,9 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+
+from ...device import Array
 from ...errors import CaffeError
 from ..comparison import Comparison
 from ..result import Cause, listed
@@ -24,10 +27,13 @@ _CLEARLY = 3
 """How many times further from the reference an output is, if it is clearly worse."""
 _EXACT = 0.05
 """Below this share of the allowance, errors are all rounding, and none is better than another."""
+_OVERSHOOT = 0.1
+"""The share by which a cause's effect may be larger or smaller than the reference shows."""
 
 
 class _Outcome(NamedTuple):
     cause: Cause | None
+    """None if it does not explain the reference. It is still a rival to the others."""
     kinds: frozenset[str]
     excess: float
     """The error that is left, as a multiple of the allowance."""
@@ -45,11 +51,7 @@ class _Outcome(NamedTuple):
 def find_cause(comparisons: list[Comparison]) -> Cause | None:
     """Of a failing output, given each way in which its group can be fed."""
     outcomes = [outcome for comparison in comparisons for outcome in _outcomes(comparison)]
-    winners = [
-        one.cause
-        for one in outcomes
-        if one.cause and one.excess <= 1 and all(map(one.holds_against, outcomes))
-    ]
+    winners = [one.cause for one in outcomes if one.cause and all(map(one.holds_against, outcomes))]
     if not winners:
         return None
     first = winners[0]
@@ -66,5 +68,17 @@ def _outcomes(comparison: Comparison) -> Iterator[_Outcome]:
         with suppress(CaffeError):
             for trial in islice(family(group, stored), most):
                 with suppress(CaffeError):
-                    excess = comparison.excess(trial.output(), trial.precision)
-                    yield _Outcome(trial.cause, trial.kinds, excess)
+                    output = trial.output()
+                    excess = comparison.excess(output, trial.precision)
+                    explains = excess <= 1 and _has_right_strength(comparison, output)
+                    yield _Outcome(trial.cause if explains else None, trial.kinds, excess)
+
+
+def _has_right_strength(comparison: Comparison, output: Array) -> bool:
+    """At a low precision, a bias that is only too small would also pass as a missing one."""
+    ours, reference = comparison.group.output, comparison.stored.array
+    if comparison.has_boxes or ours.size != reference.size:
+        return True
+    effect = output.ravel().astype(np.float64) - ours.ravel()
+    left = reference.ravel() - output.ravel()
+    return bool(abs(left @ effect) <= _OVERSHOOT * (effect @ effect))
