@@ -92,7 +92,8 @@ class Ruling:
     @property
     def is_too_coarse(self) -> bool:
         """Whether too few digits, or too narrow a range, could hide an error at the ceiling."""
-        return self.errors.stored_rms > self.preset.ceiling.rms
+        hidden = self.errors.stored_rms
+        return bool(hidden and hidden + self.errors.rms.max() > self.preset.ceiling.rms)
 
     @property
     def status(self) -> Literal["ok", "inconclusive", "failed"]:
