@@ -264,21 +264,25 @@ def _pixel(x: _Image, image: int, row: int, column: int) -> Pointer:
 
 
 @inline
-def _is_same_window(job: _Job, first: _Place, second: _Place) -> bool:
-    x, differences = job.survey.x, 0
+def _is_same_pixel(job: _Job, a: _Place, b: _Place) -> bool:
+    x, level, differences = job.survey.x, _level(job, a[0], a[1], a[2]), 0
+    if level != _level(job, b[0], b[1], b[2]):
+        return False
+    ours, theirs = _pixel(x, a[0], a[1], a[2]), _pixel(x, b[0], b[1], b[2])
+    for channel in range(x.channels if level else 0):
+        differences |= bits_of(ours[channel]) ^ bits_of(theirs[channel])
+    return differences == 0
+
+
+@inline
+def _is_same_window(job: _Job, a: _Place, b: _Place) -> bool:
     for i in range(job.down.kernel):
         for j in range(job.across.kernel):
             down, across = i * job.dilation, j * job.dilation
-            a = first[0], first[1] + down, first[2] + across
-            b = second[0], second[1] + down, second[2] + across
-            level = _level(job, a[0], a[1], a[2])
-            if level != _level(job, b[0], b[1], b[2]):
+            ours, theirs = (a[0], a[1] + down, a[2] + across), (b[0], b[1] + down, b[2] + across)
+            if not _is_same_pixel(job, ours, theirs):
                 return False
-            if level:
-                ours, theirs = _pixel(x, a[0], a[1], a[2]), _pixel(x, b[0], b[1], b[2])
-                for channel in range(x.channels):
-                    differences |= bits_of(ours[channel]) ^ bits_of(theirs[channel])
-    return differences == 0
+    return True
 
 
 @inline
@@ -347,6 +351,33 @@ def _rewrite(job: _Job, image: int, row: int, column: int, zero: Vector) -> None
                 store(y + channel, at_least(load(y + channel), value) if cell > 1 else value)
 
 
+@inline
+def _repeats(job: _Job, image: int, top: int, column: int) -> bool:
+    """Whether the input's column equals the one before it, in all rows under a pixel of `y`."""
+    for i in range(job.down.kernel + job.cell - 1):
+        row = top + i * job.dilation
+        if not _is_same_pixel(job, (image, row, column), (image, row, column - 1)):
+            return False
+    return True
+
+
+@inline
+def _continue_run(job: _Job, image: int, row: int, column: int) -> int:
+    """Copy a pixel of `y` for as long as its input goes on unchanged. Returns the last column."""
+    cell, done = job.cell, _pixel(job.y, image, row, column)
+    _, top, seen = _corner(job, (image, row * cell, column * cell))
+    reach = cell - 1 + (job.across.kernel - 1) * job.dilation - job.across.pad
+    while not job.epilogue.residual_step and (column + 2) * cell <= job.across.outputs:
+        while seen < (column + 1) * cell + reach:
+            seen += 1
+            if not _repeats(job, image, top, seen):
+                return column
+        column += 1
+        for channel in range(0, job.y.channels, LANES):
+            store(_pixel(job.y, image, row, column) + channel, load(done + channel))
+    return column
+
+
 @Kernel
 def _repair(job: _Job, task: int, like: Vector) -> None:
     for slot in range(_SLOTS):
@@ -360,7 +391,7 @@ def _repair(job: _Job, task: int, like: Vector) -> None:
             while column < job.across.outputs:
                 if _would_show(job, (image, row, column), faint):
                     _rewrite(job, image, y_row, column // cell, like)
-                    column = column // cell * cell + cell - 1
+                    column = (_continue_run(job, image, y_row, column // cell) + 1) * cell - 1
                 column = _next_doubt(job, image, row, column + 1, faint)
 
 
