@@ -92,7 +92,7 @@ class Comparison:
         return rule(meter.errors(self.stored), self.preset, self._simulated(meter))
 
     def _simulated(self, meter: Meter) -> Iterator[Errors]:
-        step = step_of(self.stored.array, self.preset)
+        step = None if self.has_boxes else step_of(self.stored.array, self.preset)
         for port in self._ports(self.preset):
             with suppress(CaffeError):
                 output = port.output(self.group, self._precisions)

@@ -30,6 +30,8 @@ _SAME_BOX = 0.05
 _SMALLEST_SIDE = 0.05
 """Corners are measured against their box's size, or this for a smaller one."""
 _FEWEST_CANDIDATES = 2000
+_MOST_ALONE = 0.25
+"""The share of all boxes that may be on one side only."""
 
 
 def _rows(output: Array) -> Array:
@@ -144,7 +146,8 @@ class DetectionMeter:
         if problem:
             metrics = replace(errors.metrics, needed_tolerance=math.inf, problem=problem)
             errors = replace(errors, metrics=metrics)
-        return replace(errors, notes=notes, boxes=boxes)
+        is_reshuffled = len(lost) + len(gained) > _MOST_ALONE * (len(ours) + len(theirs))
+        return replace(errors, notes=notes, boxes=boxes, is_reshuffled=is_reshuffled)
 
     def _overlaps(self, row: Array, others: Array, slack: float) -> tuple[Array, Array, float]:
         """The scores of the row's class, by how much they overlap it too far, and the doubt."""

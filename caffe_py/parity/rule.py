@@ -30,13 +30,18 @@ class Errors:
 
     metrics: Metrics
     rms: Array = field(default_factory=lambda: np.zeros(1))
-    """For each kind of value in it: detections have scores and corners."""
+    """For each kind of value in it: detections have scores and corners.
+
+    Other outputs have the whole error, and the part of it that a wrong gain would make.
+    """
     channels: Array = field(default_factory=lambda: np.zeros(0))
     stored_rms: float = 0.0
     """What the file's rounding, or an integer's range, hides."""
     notes: list[str] = field(default_factory=list)
     boxes: Boxes | None = None
     is_small: bool = False
+    is_reshuffled: bool = False
+    """So many boxes are on one side only that rounding, which may explain each, hides faults."""
     is_unlike: bool = False
     """For a simulated port: the reference was not made that way, so it may not pass by it."""
 
@@ -50,7 +55,7 @@ class Errors:
 
         The `reference` was made the same way if it is nearer to that port than we are.
         """
-        return replace(self, is_unlike=bool(reference.rms.sum() >= self.rms.sum()))
+        return replace(self, is_unlike=bool(reference.rms.max() >= self.rms.max()))
 
     def spread(self, limits: Limits) -> Array:
         """The limit for each of `sizes`."""
@@ -98,7 +103,8 @@ class Ruling:
     @property
     def status(self) -> Literal["ok", "inconclusive", "failed"]:
         if self.excess <= 1:
-            return "inconclusive" if self.is_too_coarse else "ok"
+            hides_faults = self.is_too_coarse or (self.errors.is_reshuffled and self._raised())
+            return "inconclusive" if hides_faults else "ok"
         may_be_sound = (self.errors.sizes <= self._bound(self.preset.doubt, self.any_noise)).all()
         return "inconclusive" if may_be_sound and not self.metrics.problem else "failed"
 

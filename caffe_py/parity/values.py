@@ -9,7 +9,7 @@ from ..device import Array
 from .arrays import EXACT, Precision, Stored
 from .channels import Channels
 from .metrics import measure
-from .rule import Errors
+from .rule import MARGIN, Errors
 
 _NEGLIGIBLE = 1e-6
 """A channel that is weaker than this, beside the whole output, is judged as if it were not."""
@@ -59,21 +59,23 @@ class ValueMeter:
         differences, hidden = np.asarray(self._ours - theirs), 0.0
         reach = None if is_noise else self._reach(theirs, stored.precision)
         if reach is not None:
-            differences = np.maximum(np.abs(differences) - reach, 0)
+            differences = differences - differences.clip(-reach, reach)
             hidden = self._rms(np.where(self._ours == 0, 0, reach))[0]
-            left = float(np.nanmax(differences, initial=0)) / (metrics.max_error or 1)
+            left = float(np.nanmax(np.abs(differences), initial=0)) / (metrics.max_error or 1)
             metrics = replace(metrics, needed_tolerance=left * metrics.relative_error)
         whole, channels = self._rms(differences)
         signal = self._signal[0] or whole or 1.0  # against all zeros, any error is the whole value
+        is_small, along = self._ours.size < _FEW_VALUES, self._along_signal(differences) / signal
         if is_noise:
             channels = self._with_doubt(channels, whole, differences)
+            along = max(along, whole if is_small else whole / MARGIN)
         channels = channels / np.maximum(self._signal[1], _NEGLIGIBLE * signal)
         errors = Errors(
             metrics,
-            np.array([whole / signal]),
+            np.array([whole, along]) / signal,
             channels,
             hidden / signal,
-            is_small=self._ours.size < _FEW_VALUES,
+            is_small=is_small,
         )
         if (
             self._is_integer
@@ -82,6 +84,11 @@ class ValueMeter:
             note = f"saturates at {metrics.reference:.3g}, where caffe-py has {metrics.ours:.3g}"
             return replace(errors, notes=[note])
         return errors
+
+    def _along_signal(self, differences: Array) -> float:
+        """The mean product with our values. A wrong gain gives one, and rounding hardly does."""
+        mean = self.channels.sums(differences, self._ours).sum() / max(differences.size, 1)
+        return abs(float(mean)) if np.isfinite(mean) else 0.0
 
     def _reach(self, theirs: Array, precision: Precision) -> Array | None:
         """How far each stored value may be from the one that was computed. None if it is that."""

@@ -75,3 +75,23 @@ def test_a_missing_extra_or_moved_box_fails(judge, kept):
 def test_the_references_boxes_must_keep_the_limits(judge, scores, options, limit):
     row = judge(scores, [0, 1, 2], **options)
     assert row.status == "failed" and limit in row.own.problem
+
+
+@pytest.mark.parametrize(("kept", "status"), [([0, 1], "ok"), ([0], "inconclusive")])
+def test_noise_may_explain_few_lost_boxes_only(small, rng, kept, status):
+    """Two boxes lie so near the score limit that int8's noise could drop either."""
+    scores = np.float32([0.9, 0.2004, 0.2003])
+    inputs = {
+        "loc": np.zeros((1, 12), np.float32),
+        "logits": np.stack([-rng.random(3), np.log(scores / (1 - scores))], 1).reshape(1, -1),
+        "priors": np.stack([BOXES.ravel(), np.full(12, 0.1, np.float32)])[None],
+    }
+    settings = "num_classes: 2 confidence_threshold: 0.2 nms_param { nms_threshold: 0.6 }"
+    model = small(
+        "conf Sigmoid logits conf",
+        f"out DetectionOutput loc,conf,priors out detection_output_param {{ {settings} }}",
+        **inputs,
+    )
+    rows = np.float32([[0, 1, scores[i], *BOXES[i]] for i in kept])
+    row = model.check(inputs | {"out": rows}, preset="int8")["out"]
+    assert row.status == status

@@ -252,3 +252,12 @@ def test_the_last_relu_alone_may_not_be_missing(ssd):
 def test_an_output_without_its_in_place_layer_is_inconclusive(small):
     model = small("c Convolution data c", "s Sigmoid c c")
     assert kinds(model.check(model.port("first"))) == ["unfinished_output"]
+
+
+def test_a_gain_that_is_no_larger_than_int8s_noise_does_not_pass(ssd):
+    dump = pick(rounded(ssd, "int8"), *HEADS)
+    noise = ssd.check(dump, preset="int8")["mbox_loc"].allowance.rms_error
+    assert 0.01 < noise < 0.1
+    assert not ssd.check(
+        dump | {"mbox_loc": dump["mbox_loc"] * (1 + 1.5 * noise)}, preset="int8"
+    ).passed
