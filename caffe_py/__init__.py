@@ -7,7 +7,7 @@ import importlib.util
 import sys
 from typing import TYPE_CHECKING
 
-from . import aliases
+from .runtime import aliases
 
 __version__ = "0.1.0"
 __all__ = [
@@ -66,9 +66,7 @@ sys.meta_path.insert(0, aliases.Importer())
 if TYPE_CHECKING:
     from . import dnn, proto, pycaffe
     from .blob import Blob
-    from .cpu.threads import get_num_threads, set_num_threads
     from .darknet import load_darknet
-    from .device import set_device, set_mode_cpu, set_mode_gpu
     from .errors import CaffeError
     from .layer import Layer
     from .net import Net
@@ -90,8 +88,10 @@ if TYPE_CHECKING:
         solver_count,
         solver_rank,
     )
-    from .random import set_random_seed
     from .registry import layer_type_list, register
+    from .runtime.device import set_device, set_mode_cpu, set_mode_gpu
+    from .runtime.random import set_random_seed
+    from .runtime.threads import get_num_threads, set_num_threads
     from .training.solver import (
         AdaDeltaSolver,
         AdaGradSolver,
@@ -105,9 +105,9 @@ if TYPE_CHECKING:
 else:
     _NAMES_IN = {
         ".blob": "Blob",
-        ".cpu.threads": "get_num_threads set_num_threads",
+        ".runtime.threads": "get_num_threads set_num_threads",
         ".darknet": "load_darknet",
-        ".device": "set_device set_mode_cpu set_mode_gpu",
+        ".runtime.device": "set_device set_mode_cpu set_mode_gpu",
         ".errors": "CaffeError",
         ".layer": "Layer",
         ".net": "Net",
@@ -118,7 +118,7 @@ else:
         ".pycaffe.net_spec": "NetSpec layers params to_proto",
         ".pycaffe.runtime": "NCCL Timer has_nccl init_log log set_multiprocess set_solver_count "
         "set_solver_rank solver_count solver_rank",
-        ".random": "set_random_seed",
+        ".runtime.random": "set_random_seed",
         ".registry": "layer_type_list register",
         ".training.solver": "AdaDeltaSolver AdaGradSolver AdamSolver NesterovSolver RMSPropSolver "
         "SGDSolver Solver get_solver",

@@ -8,11 +8,12 @@ from typing import SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import device, limits
-from .device import Array, Shape
+from . import limits
 from .errors import LimitError, ShapeError
-from .memory import Memory
-from .turns import Turns
+from .runtime import device
+from .runtime.device import Array, Shape
+from .runtime.memory import Memory
+from .runtime.turns import Turns
 
 _AT_ONCE = nullcontext()
 

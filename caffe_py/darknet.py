@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from . import boxes
-from .device import Array, Shape, array_module
+from .backends.cpu.kernels.nms import nms
 from .errors import DataError, ModelError, ShapeError
-from .files import StrPath
 from .formats.darknet import read_darknet
-from .formats.darknet_tree import Tree
-from .kernels.nms import nms
+from .formats.darknet.tree import Tree
+from .maths import boxes
 from .net import Net
+from .runtime.device import Array, Shape, array_module
+from .runtime.files import StrPath
 
 
 def load_darknet(cfg: StrPath, weights: StrPath) -> Net:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import files, limits
+from . import limits
 from .errors import FormatError, LimitError
-from .extras import require
-from .files import StrPath
+from .runtime import files
+from .runtime.extras import require
+from .runtime.files import StrPath
 
 Image = NDArray[np.uint8]
 

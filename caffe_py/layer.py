@@ -6,12 +6,12 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from . import device
 from .blob import Blob
-from .device import Shape
-from .fillers import Filler
+from .maths.fillers import Filler
 from .plan.ops import Op
 from .proto.caffe_pb2 import FillerParameter, LayerParameter
+from .runtime import device
+from .runtime.device import Shape
 
 Blobs: TypeAlias = Sequence[Blob]
 

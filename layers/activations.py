@@ -6,13 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from caffe_py.chunks import assign, in_chunks
-from caffe_py.device import Array
 from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs
+from caffe_py.maths.softmax import sigmoid, softplus
 from caffe_py.plan import ops
 from caffe_py.registry import register
-from caffe_py.softmax import sigmoid, softplus
+from caffe_py.runtime.chunks import assign, in_chunks
+from caffe_py.runtime.device import Array
 
 from .support import KeptInput, ShapePreserving
 

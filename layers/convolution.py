@@ -4,20 +4,20 @@ import math
 from collections.abc import Sequence
 
 from caffe_py import limits
-from caffe_py.blob import Blob
-from caffe_py.device import Array, Shape
-from caffe_py.errors import LimitError, ModelError, ShapeError
-from caffe_py.kernels.columns import fold, unfold
-from caffe_py.kernels.convolution import (
+from caffe_py.backends.cpu.kernels.convolution import (
     add_weight_gradient,
     convolve,
     convolve_transposed,
     suits_phases,
 )
+from caffe_py.blob import Blob
+from caffe_py.errors import LimitError, ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, at_least, exactly
+from caffe_py.maths.columns import fold, unfold
+from caffe_py.maths.window import Window
 from caffe_py.plan import ops
 from caffe_py.registry import register
-from caffe_py.window import Window
+from caffe_py.runtime.device import Array, Shape
 
 from .support import per_axis, require_window
 

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from caffe_py.chunks import add_to_rows, take_rows
-from caffe_py.device import Array
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.plan import ops
 from caffe_py.registry import register
+from caffe_py.runtime.chunks import add_to_rows, take_rows
+from caffe_py.runtime.device import Array
 
 from .support import as_indices
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from caffe_py import random
-from caffe_py.chunks import assign, combine
-from caffe_py.device import Array
 from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import TRAIN
 from caffe_py.registry import register
+from caffe_py.runtime import random
+from caffe_py.runtime.chunks import assign, combine
+from caffe_py.runtime.device import Array
 
 from .support import ShapePreserving
 

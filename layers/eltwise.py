@@ -6,13 +6,13 @@ import operator
 from collections.abc import Sequence
 from typing import Literal
 
-from caffe_py.chunks import accumulate, combine
-from caffe_py.device import Array
 from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs, Layer, at_least, exactly
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import EltwiseParameter, LayerParameter
 from caffe_py.registry import register
+from caffe_py.runtime.chunks import accumulate, combine
+from caffe_py.runtime.device import Array
 
 from .support import KeptInput, require_same_shape
 

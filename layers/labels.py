@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from caffe_py.blob import Blob
-from caffe_py.device import Array, array_module
 from caffe_py.errors import ShapeError
 from caffe_py.proto.caffe_pb2 import AccuracyParameter, LossParameter
+from caffe_py.runtime.device import Array, array_module
 
 from .support import as_indices
 

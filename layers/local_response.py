@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
+from caffe_py.backends.cpu.kernels.local_response import local_response, local_response_backward
+from caffe_py.backends.cpu.kernels.pooling import average_pool
 from caffe_py.blob import Blob
-from caffe_py.device import Array
 from caffe_py.errors import ModelError
-from caffe_py.kernels.local_response import local_response, local_response_backward
-from caffe_py.kernels.pooling import average_pool
 from caffe_py.layer import Blobs
+from caffe_py.maths.window import Window
 from caffe_py.plan import ops
 from caffe_py.registry import register
-from caffe_py.window import Window
+from caffe_py.runtime.device import Array
 
 from .support import KeptInput, ShapePreserving, require_image, require_window
 

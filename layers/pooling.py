@@ -6,22 +6,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_py import random
-from caffe_py.blob import Blob
-from caffe_py.device import Array, Shape, array_module
-from caffe_py.errors import ModelError, ShapeError
-from caffe_py.kernels.columns import unfold
-from caffe_py.kernels.pooling import (
+from caffe_py.backends.cpu.kernels.pooling import (
     average_pool,
     average_pool_backward,
     max_pool,
     max_pool_backward,
 )
+from caffe_py.blob import Blob
+from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.maths.columns import unfold
+from caffe_py.maths.window import Window
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import TRAIN, PoolingParameter
 from caffe_py.registry import register
-from caffe_py.window import Window
+from caffe_py.runtime import random
+from caffe_py.runtime.device import Array, Shape, array_module
 
 from .support import per_axis, require_image, require_window
 

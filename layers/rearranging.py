@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from caffe_py.blob import Blob
-from caffe_py.chunks import copy, in_chunks
-from caffe_py.device import Array, Shape
 from caffe_py.errors import ModelError, ShapeError, UnsupportedError
 from caffe_py.layer import Blobs, Layer, at_least, exactly
 from caffe_py.plan import ops
 from caffe_py.registry import register
+from caffe_py.runtime.chunks import copy, in_chunks
+from caffe_py.runtime.device import Array, Shape
 
 from .support import ShapePreserving, share
 

@@ -7,11 +7,11 @@ from typing import ClassVar
 import numpy as np
 
 from caffe_py.blob import Blob
-from caffe_py.device import Array, Shape, array_module
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.maths.softmax import sigmoid
 from caffe_py.registry import register
-from caffe_py.softmax import sigmoid
+from caffe_py.runtime.device import Array, Shape, array_module
 
 
 class _LSTMStep:

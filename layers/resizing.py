@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_py.chunks import assign, copy
-from caffe_py.device import Array, Shape
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import LayerParameter, UpsampleParameter
 from caffe_py.registry import register
+from caffe_py.runtime.chunks import assign, copy
+from caffe_py.runtime.device import Array, Shape
 
 from .support import as_indices, require_image, require_same_shape
 

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
+from caffe_py.backends.cpu.kernels.channels import affine, blend, sums
 from caffe_py.blob import Blob
-from caffe_py.chunks import STREAMED_CHUNK, copy, in_chunks
-from caffe_py.device import Shape
 from caffe_py.errors import ShapeError
-from caffe_py.kernels.channels import affine, blend, sums
 from caffe_py.layer import Blobs, Layer, between, exactly
 from caffe_py.plan import ops
 from caffe_py.registry import register
+from caffe_py.runtime.chunks import STREAMED_CHUNK, copy, in_chunks
+from caffe_py.runtime.device import Shape
 
 from .support import KeptInput, require_same_shape
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 
-from caffe_py.chunks import assign
 from caffe_py.layer import Blobs
+from caffe_py.maths.softmax import softmax, through_softmax
 from caffe_py.plan import ops
 from caffe_py.registry import register
-from caffe_py.softmax import softmax, through_softmax
+from caffe_py.runtime.chunks import assign
 
 from .support import ShapePreserving
 

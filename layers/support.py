@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from caffe_py import limits
 from caffe_py.blob import Blob
-from caffe_py.chunks import copy
-from caffe_py.device import Array, Shape
 from caffe_py.errors import DataError, LimitError, ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.proto.caffe_pb2 import ConvolutionParameter, PoolingParameter
+from caffe_py.runtime.chunks import copy
+from caffe_py.runtime.device import Array, Shape
 
 
 class ShapePreserving(Layer):

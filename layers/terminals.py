@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from caffe_py.device import Shape
 from caffe_py.errors import ModelError
-from caffe_py.fillers import Filler
 from caffe_py.layer import Blobs, Layer, at_least, exactly
+from caffe_py.maths.fillers import Filler
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import FillerParameter
 from caffe_py.registry import register
+from caffe_py.runtime.device import Shape
 
 _T = TypeVar("_T")
 

@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from caffe_py import device
 from caffe_py.errors import DeviceError
 from caffe_py.proto.caffe_pb2 import NetState
+from caffe_py.runtime import device
 from caffe_py.training.log import logger
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from caffe_py import files
 from caffe_py.errors import FormatError, ShapeError
+from caffe_py.formats.datasets.database import Entry, write_database
+from caffe_py.formats.datasets.image_lists import Listed, under
+from caffe_py.formats.datasets.records import blaming, raw_datum
 from caffe_py.images import (
     Image,
     check_size,
@@ -19,10 +21,8 @@ from caffe_py.images import (
     with_channels,
 )
 from caffe_py.proto.caffe_pb2 import AnnotatedDatum, Datum
+from caffe_py.runtime import files
 from caffe_py.training import prefetch
-from caffe_py.training.database import Entry, write_database
-from caffe_py.training.image_lists import Listed, under
-from caffe_py.training.records import blaming, raw_datum
 
 from ._caffe_flags import add_flag
 from ._text import progress

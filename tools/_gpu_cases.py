@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_py.boxes import to_corners
-from caffe_py.device import Array
+from caffe_py.maths.boxes import to_corners
+from caffe_py.runtime.device import Array
 
 
 class Case(NamedTuple):

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from caffe_py import TRAIN, Net, demo, device, random
-from caffe_py.device import Array, Device
+from caffe_py import TRAIN, Net, demo
 from caffe_py.formats.prototxt import parse_message
 from caffe_py.parity import check_parity
 from caffe_py.parity.metrics import measure
 from caffe_py.proto.caffe_pb2 import LayerParameter, NetParameter, SolverParameter
+from caffe_py.runtime import device, random
+from caffe_py.runtime.device import Array, Device
 from caffe_py.training.solver import get_solver
 
 from ._gpu_cases import Case, families

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from caffe_py.errors import DataError
 
 if TYPE_CHECKING:
-    from caffe_py.preprocessing import Preprocessing
+    from caffe_py.vision.preprocessing import Preprocessing
 
 
 def add_preprocessing_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def add_preprocessing_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def preprocessing_from(args: argparse.Namespace) -> "Preprocessing":
-    from caffe_py.preprocessing import Preprocessing
+    from caffe_py.vision.preprocessing import Preprocessing
 
     if args.transform:
         rules = Preprocessing.from_prototxt(args.transform, args.rgb)

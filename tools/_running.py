@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from caffe_py.errors import FormatError
-from caffe_py.files import StrPath
+from caffe_py.runtime.files import StrPath
 
 
 def add_running_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def add_gpu_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen_device(args: argparse.Namespace) -> AbstractContextManager[None]:
-    from caffe_py import device
+    from caffe_py.runtime import device
 
     return device.using(device.CPU if args.gpu is None else device.gpu(args.gpu))
 

@@ -12,9 +12,10 @@ import numpy as np
 from rich.console import Console
 from rich.table import Table
 
-from caffe_py import demo, device
-from caffe_py.device import Array, Device
+from caffe_py import demo
 from caffe_py.errors import ModelError
+from caffe_py.runtime import device
+from caffe_py.runtime.device import Array, Device
 from caffe_py.training.log import logger
 
 from ._text import plain, plain_console

@@ -4,10 +4,10 @@ import argparse
 
 import numpy as np
 
-from caffe_py import files
 from caffe_py.errors import ShapeError
+from caffe_py.formats.datasets.records import RecordSet, blaming
 from caffe_py.proto.caffe_pb2 import BlobProto
-from caffe_py.training.records import RecordSet, blaming
+from caffe_py.runtime import files
 
 from ._conversion import add_backend
 

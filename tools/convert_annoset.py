@@ -3,11 +3,11 @@
 import argparse
 
 from caffe_py.errors import FormatError
+from caffe_py.formats.datasets.annotations import AnnotationReader, Annotations
+from caffe_py.formats.datasets.image_lists import Listed, read_annotated, read_labelled, under
+from caffe_py.formats.datasets.records import blaming
 from caffe_py.formats.labelmap import read_label_map
 from caffe_py.proto.caffe_pb2 import AnnotatedDatum
-from caffe_py.training.annotations import AnnotationReader, Annotations
-from caffe_py.training.image_lists import Listed, read_annotated, read_labelled, under
-from caffe_py.training.records import blaming
 
 from ._caffe_flags import add_flag
 from ._conversion import add_conversion_arguments, add_switch, convert, make_datum

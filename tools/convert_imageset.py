@@ -2,8 +2,8 @@
 
 import argparse
 
+from caffe_py.formats.datasets.image_lists import Listed, read_labelled
 from caffe_py.proto.caffe_pb2 import Datum
-from caffe_py.training.image_lists import Listed, read_labelled
 
 from ._conversion import add_conversion_arguments, convert, make_datum
 

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.progress import Progress
 
-from caffe_py import files, images
+from caffe_py import images
 from caffe_py.errors import UNUSABLE_INPUT, DataError, FormatError
 from caffe_py.formats.labelmap import read_label_map
+from caffe_py.runtime import files
 
 from ._preprocessing import add_preprocessing_arguments, preprocessing_from
 from ._running import add_gpu_argument, chosen_device
 from ._text import plain, plain_console
 
 if TYPE_CHECKING:
-    from caffe_py.detection import ObjectFinder
+    from caffe_py.vision.finder import ObjectFinder
 
 _JPEG_SUFFIXES = (".jpg", ".jpeg")
 _IMAGE_SUFFIXES = (*_JPEG_SUFFIXES, ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
@@ -82,8 +83,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _open_finder(args: argparse.Namespace) -> "ObjectFinder":
     from caffe_py.darknet import load_darknet
-    from caffe_py.detection import ObjectFinder
     from caffe_py.net import Net
+    from caffe_py.vision.finder import ObjectFinder
 
     if args.deploy.suffix.lower() != ".cfg":
         rules = preprocessing_from(args)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from caffe_py import device
+from caffe_py.runtime import device
 from caffe_py.training.log import command_log, logger
 
 from ._caffe_flags import add_gpu_and_log_flags, gpu_numbers

@@ -5,8 +5,8 @@ import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from caffe_py import files
 from caffe_py.errors import FormatError
+from caffe_py.runtime import files
 
 from ._text import plain, plain_console
 

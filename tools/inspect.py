@@ -11,12 +11,12 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
-from caffe_py.device import Shape
 from caffe_py.errors import FormatError, ModelError
 from caffe_py.formats.prototxt import read_net
 from caffe_py.inspection import Finding, LayerCost, audit_weights, layer_costs, outline
 from caffe_py.proto.caffe_pb2 import Phase
 from caffe_py.pycaffe.draw import draw_net_to_file
+from caffe_py.runtime.device import Shape
 
 from ._text import plain, plain_console
 

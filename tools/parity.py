@@ -5,8 +5,9 @@ import re
 import sys
 from pathlib import Path
 
-from caffe_py import demo, files
+from caffe_py import demo
 from caffe_py.errors import FormatError
+from caffe_py.runtime import files
 
 from ._running import (
     add_running_arguments,

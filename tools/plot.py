@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from caffe_py import files
 from caffe_py.errors import FormatError
-from caffe_py.extras import require
+from caffe_py.runtime import files
+from caffe_py.runtime.extras import require
 
 Curve: TypeAlias = dict[int, float]
 """Values by iteration. A resumed run's replace those that it repeats."""

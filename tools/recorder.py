@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from caffe_py import files
 from caffe_py.errors import FormatError
+from caffe_py.runtime import files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,9 @@ import argparse
 import math
 from fractions import Fraction
 
-from caffe_py import TEST, Net, device
+from caffe_py import TEST, Net
 from caffe_py.errors import ModelError, ShapeError
+from caffe_py.runtime import device
 from caffe_py.training.average_precision import AP_VERSIONS
 from caffe_py.training.evaluation import Evaluation, limit_to_one_epoch, output_lines, save_results
 from caffe_py.training.log import command_log, logger

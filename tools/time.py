@@ -6,7 +6,8 @@ from time import perf_counter
 
 import numpy as np
 
-from caffe_py import TEST, TRAIN, Net, device
+from caffe_py import TEST, TRAIN, Net
+from caffe_py.runtime import device
 from caffe_py.training.log import command_log, logger
 
 from ._caffe_flags import add_flag, add_net_flags, gpu_numbers, open_device, positive

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from caffe_py import device
 from caffe_py.errors import DeviceError, ModelError
 from caffe_py.proto.caffe_pb2 import SolverParameter
+from caffe_py.runtime import device
 from caffe_py.training import snapshots
 from caffe_py.training.log import command_log, logger
 from caffe_py.training.signals import Request, forwarding

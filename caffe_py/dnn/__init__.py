@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from .. import net as caffe
-from ..device import Array
 from ..errors import FormatError
-from ..extras import require
-from ..files import StrPath
+from ..runtime.device import Array
+from ..runtime.extras import require
+from ..runtime.files import StrPath
 from .layer import Layer, caffe_layers, darknet_layers
 from .net import Net
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..device import Array
 from ..errors import ShapeError
 from ..net import Net, Node
+from ..runtime.device import Array
 
 _DARKNET_STEMS = {"route": "concat", "padded_pool": "pool", "dense_pool": "pool"}
 

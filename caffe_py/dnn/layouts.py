@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..device import Array
 from ..net import Node
+from ..runtime.device import Array
 
 _REGION_THRESHOLD = 0.001
 _REGION_OVERLAP = 0.4
@@ -35,8 +35,9 @@ def _region_rows(activated: Array, node: Node) -> Array:
     A row is centre x, centre y, width, height, objectness and the classes' scores. A score is 0
     if it is not above the section's `thresh`, or if its box loses to a better one of that class.
     """
-    from .. import boxes, darknet  # they import kernels
-    from ..kernels.nms import nms
+    from .. import darknet  # they import kernels
+    from ..backends.cpu.kernels.nms import nms
+    from ..maths import boxes  # they import kernels
 
     param = node.declaration.param.region_param
     slots = darknet.to_slots(activated, param.num)

@@ -9,12 +9,12 @@ from typing import overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import device
 from .. import net as caffe
-from ..device import Array
 from ..errors import DataError, DeviceError, ModelError, did_you_mean
 from ..net import Node
 from ..net.index import UnknownNameError
+from ..runtime import device
+from ..runtime.device import Array
 from .layer import Layer
 from .layouts import as_in_opencv
 

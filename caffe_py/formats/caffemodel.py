@@ -8,9 +8,8 @@ from typing import TypeVar
 import numpy as np
 from google.protobuf.message import DecodeError, Message
 
-from .. import files, limits
+from .. import limits
 from ..errors import FormatError, LimitError
-from ..files import StrPath
 from ..proto.caffe_pb2 import (
     BlobProto,
     BlobShape,
@@ -19,6 +18,8 @@ from ..proto.caffe_pb2 import (
     V0LayerParameter,
     V1LayerParameter,
 )
+from ..runtime import files
+from ..runtime.files import StrPath
 from . import forks, impostors
 from .hdf5 import read_hdf5_weights
 from .legacy_types import type_from_v0, type_from_v1

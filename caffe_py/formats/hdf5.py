@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import files, limits
+from .. import limits
 from ..errors import CaffeError, FormatError, LimitError
-from ..extras import require
-from ..files import StrPath
+from ..runtime import files
+from ..runtime.extras import require
+from ..runtime.files import StrPath
 from .weights import LayerWeights, StoredBlob, check_shape
 
 _BLOB_PATH = re.compile(r"(?P<layer>.+)/(?P<index>0|[1-9][0-9]{0,8})", re.DOTALL)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import FormatError
-from ..files import StrPath
+from ..runtime.files import StrPath
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 SWAPPED = "Are the arguments swapped? The prototxt comes first, then the weights."

@@ -1,8 +1,8 @@
 """SSD's label maps: `item { name: "cat" label: 8 display_name: "Cat" }` for each class."""
 
 from ..errors import FormatError
-from ..files import StrPath
 from ..proto.caffe_pb2 import LabelMap
+from ..runtime.files import StrPath
 from .prototxt import read_message
 
 

@@ -2,8 +2,8 @@
 
 import io
 
-from .. import files
-from ..files import StrPath
+from ..runtime import files
+from ..runtime.files import StrPath
 from .impostors import refuse_impostor
 
 

@@ -7,10 +7,10 @@ from google.protobuf import text_format
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import EncodeError, Message
 
-from .. import files
 from ..errors import FormatError, LimitError
-from ..files import StrPath
 from ..proto.caffe_pb2 import NetParameter, SolverParameter
+from ..runtime import files
+from ..runtime.files import StrPath
 from . import impostors
 from .text_errors import LAYER_FIELDS, explain, kind_of
 from .text_scan import Block, scan

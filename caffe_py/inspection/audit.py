@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 
 from ..errors import did_you_mean
-from ..files import StrPath
-from ..fillers import Filler
 from ..formats.caffemodel import read_weights
 from ..formats.weights import LayerWeights
+from ..maths.fillers import Filler
 from ..net import Net, Node
 from ..net.weights import WeightsAudit
+from ..runtime.files import StrPath
 
 Status = Literal["ok", "missing", "mismatched", "not finite", "unused"]
 

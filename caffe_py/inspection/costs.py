@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..device import Shape
-from ..memory import Memory
 from ..net import Net, Node
+from ..runtime.device import Shape
+from ..runtime.memory import Memory
 
 
 @dataclass(frozen=True)

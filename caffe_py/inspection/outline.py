@@ -3,11 +3,11 @@
 import copy
 from collections.abc import Iterable, Mapping
 
-from ..device import Shape
 from ..errors import ModelError, did_you_mean
 from ..formats.prototxt import NetFile
 from ..net import Net
 from ..proto.caffe_pb2 import TEST, BlobShape, LayerParameter, ResizeParameter
+from ..runtime.device import Shape
 
 _IMAGE_SOURCES = {
     "AnnotatedData": "data_param",

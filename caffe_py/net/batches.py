@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..device import Array
 from ..errors import ShapeError
+from ..runtime.device import Array
 
 Arrays = dict[str, Array]
 

@@ -9,18 +9,18 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .. import device
+from ..backends.workspace import Workspace
 from ..blob import Blob
-from ..cpu.workspace import Workspace
-from ..device import Array, Shape
 from ..errors import LimitError, ModelError, WeightsError, out_of_memory
-from ..files import StrPath
 from ..formats.prototxt import NetFile, read_net
 from ..formats.upgrade import upgrade_net
 from ..proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState
-from ..turns import Turns
+from ..runtime import device
+from ..runtime.device import Array, Shape
+from ..runtime.files import StrPath
+from ..runtime.turns import Turns
 from .batches import Arrays, Batches, Results
-from .fast_path import FastPath
+from .fast_path.path import FastPath
 from .gradients import mark_backward
 from .image_counts import link_images
 from .index import NetIndex

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from .. import device, limits
+from .. import limits
 from ..blob import Blob
-from ..device import Shape
 from ..errors import CaffeError, LimitError, ModelError, out_of_memory
 from ..layer import Layer
 from ..proto.caffe_pb2 import LayerParameter
+from ..runtime import device
+from ..runtime.device import Shape
 
 _EAGER_WEIGHTS = 1 << 16
 """A larger top gets its loss weight only when it is run: building a net allocates nothing."""

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..blob import Blob
 from ..errors import WeightsError, nearest
-from ..files import StrPath
-from ..fillers import Filler
 from ..formats.caffemodel import LayerWeights, StoredBlob, read_weights, write_caffemodel
 from ..formats.hdf5 import write_hdf5_weights
+from ..maths.fillers import Filler
 from ..proto.caffe_pb2 import NetParameter
+from ..runtime.files import StrPath
 from .node import Node
 from .parameters import Parameter
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from ..blob import Blob
-from ..device import Array
+from ..runtime.device import Array
 from .channels import whole
 from .comparison import Meter, meter_for
 from .graph import Graph, Write, run

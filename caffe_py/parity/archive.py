@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..device import Array
 from ..errors import FormatError
+from ..runtime.device import Array
 from .arrays import Stored, read_npy_stream, reading
 
 _BYTES_READ_AHEAD = 256 << 20

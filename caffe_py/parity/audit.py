@@ -3,10 +3,10 @@
 from collections import Counter
 
 from ..errors import WeightsError, nearest
-from ..files import StrPath
 from ..formats.caffemodel import read_weights
 from ..net import Net
 from ..net.node import Node
+from ..runtime.files import StrPath
 from .result import Finding, listed
 
 _MOST_HINTS = 100  # each is a search through all unused names

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blob import Blob
-from ..device import Array, to_host
 from ..errors import CaffeError, FormatError
 from ..net.node import Node
+from ..runtime.device import Array, to_host
 from .arrays import Stored
 from .channels import Channels, along
 from .dumps import Dump

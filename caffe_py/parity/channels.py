@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..device import Array, Shape
 from ..errors import CaffeError
 from ..plan import ops
+from ..runtime.device import Array, Shape
 from .graph import Graph, Write, run, to_blob
 
 _MOVING = (ops.Reshape, ops.Transpose, ops.Concat)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import device
+from ..backends.workspace import Workspace
 from ..blob import Blob
-from ..cpu.workspace import Workspace
-from ..device import Array, Shape
 from ..errors import CaffeError, FormatError
-from ..files import StrPath
 from ..proto.caffe_pb2 import TEST
+from ..runtime import device
+from ..runtime.device import Array, Shape
+from ..runtime.files import StrPath
 from .accumulated import RealPass
 from .arrays import refuse_misread
 from .audit import duplicate_names

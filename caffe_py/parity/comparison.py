@@ -9,10 +9,10 @@ from typing import TypeAlias
 import numpy as np
 
 from ..blob import Blob
-from ..device import Array
 from ..errors import CaffeError
 from ..net.node import Node
 from ..plan import ops
+from ..runtime.device import Array
 from .arrays import EXACT, Precision, Stored
 from .channels import Channels, channels_of, whole
 from .detections import DetectionMeter

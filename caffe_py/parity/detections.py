@@ -14,10 +14,10 @@ from functools import cached_property
 import numpy as np
 
 from ..blob import Blob
-from ..boxes import iou, sizes
-from ..device import Array
+from ..maths.boxes import iou, sizes
 from ..net.node import Node
 from ..proto.caffe_pb2 import LayerParameter
+from ..runtime.device import Array
 from .arrays import Stored
 from .group import variant
 from .metrics import Metrics, measure

@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..device import Array
 from ..plan import ops
+from ..runtime.device import Array
 from .accumulated import RealPass
 from .forward import ForwardCheck
 from .graph import Write, decides

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import FormatError
-from ..files import StrPath
+from ..runtime.files import StrPath
 from .archive import Archive
 from .arrays import READERS, Stored, from_caller, read_array, reading
 from .recording import MANIFEST, Recording

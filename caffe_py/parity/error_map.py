@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..device import Array
+from ..runtime.device import Array
 from .result import ErrorMap
 
 _MOST_CELLS = 96

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blob import Blob
-from ..device import Array, Shape
 from ..errors import CaffeError
 from ..plan import ops
+from ..runtime.device import Array, Shape
 from .accumulated import RealPass
 from .arrays import Precision, Stored
 from .comparison import Comparison

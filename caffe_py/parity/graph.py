@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..blob import Blob
-from ..device import Array
 from ..layer import Layer
 from ..net import Net
 from ..net.node import Node
 from ..plan import ops
 from ..plan.ops import Op
 from ..proto.caffe_pb2 import TRAIN, PoolingParameter
+from ..runtime.device import Array
 
 Run: TypeAlias = Callable[[list[Blob]], list[Blob]]
 """A layer as a function from its bottoms to its tops."""

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 from ..blob import Blob
-from ..device import Array, Shape
 from ..net.node import Node
 from ..proto.caffe_pb2 import LayerParameter
 from ..registry import create_layer
+from ..runtime.device import Array, Shape
 from .graph import Graph, Run, Write, run
 
 

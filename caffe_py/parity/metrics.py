@@ -6,8 +6,8 @@ from typing import Final
 
 import numpy as np
 
-from ..cpu.jit import jit_sums
-from ..device import Array
+from ..runtime.compilation import jit_sums
+from ..runtime.device import Array
 from .arrays import EXACT, Precision
 
 _PLAIN: Final = ("C_CONTIGUOUS", "ALIGNED", "WRITEABLE")  # so that one compiled form serves

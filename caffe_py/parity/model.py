@@ -9,12 +9,12 @@ from typing import TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
 
-from ..device import Array, Shape
 from ..errors import FormatError, ShapeError, WeightsError, did_you_mean
-from ..files import StrPath
 from ..formats.prototxt import NetFile, read_net
 from ..net import Net
 from ..proto.caffe_pb2 import LayerParameter
+from ..runtime.device import Array, Shape
+from ..runtime.files import StrPath
 from .arrays import Stored, from_caller, read_array
 from .audit import load_audited
 from .dumps import Dump, Entry

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from .. import files
 from ..errors import FormatError, did_you_mean
+from ..runtime import files
 from .dumps import Dump, Entry, Key
 from .graph import Graph, Write
 from .recording import Recording

@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..blob import Blob
-from ..device import Array, Shape
 from ..errors import CaffeError
 from ..plan import ops
+from ..runtime.device import Array, Shape
 from .dumps import Entry
 from .graph import Graph, Write, adopt, run
 from .names import Match

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from .. import limits
 from ..errors import FormatError, LimitError
-from ..files import StrPath
 from ..net.node import Node
+from ..runtime.files import StrPath
 from .archive import Archive
 from .arrays import Stored, reading
 

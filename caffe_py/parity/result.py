@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, TypeAlias
 
-from ..device import Array, Shape
+from ..runtime.device import Array, Shape
 from .metrics import Metrics
 
 Status: TypeAlias = Literal["ok", "failed", "inconclusive", "input", "grouped", "skipped"]

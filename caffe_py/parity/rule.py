@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..device import Array
+from ..runtime.device import Array
 from .channels import Channels
 from .metrics import Metrics
 from .result import Allowance, Boxes, LayerResult

@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..blob import Blob
-from ..device import Array
 from ..plan import ops
+from ..runtime.device import Array
 from .arrays import EXACT, Precision
 from .graph import Graph, Run, Write, adopt, decides, run
 from .group import Group, variant

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..device import Array
+from ..runtime.device import Array
 from .arrays import EXACT, Precision, Stored
 from .channels import Channels
 from .metrics import measure

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import device, files
-from ..device import Array, to_host
 from ..errors import FormatError
-from ..files import StrPath
 from ..net import Net
+from ..runtime import device, files
+from ..runtime.device import Array, to_host
+from ..runtime.files import StrPath
 from . import recording
 from .backward import clear_parameter_gradients
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..blob import Blob
-from ..device import Shape
-from ..memory import Memory
+from ..runtime.device import Shape
+from ..runtime.memory import Memory
 from . import ops
 
 

@@ -8,9 +8,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from ..device import Array, Shape
+from ..maths.window import Window
 from ..proto.caffe_pb2 import DetectionOutputParameter
-from ..window import Window
+from ..runtime.device import Array, Shape
 
 
 @dataclass(frozen=True, eq=False)

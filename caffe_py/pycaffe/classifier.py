@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..device import Array
-from ..files import StrPath
+from ..runtime.device import Array
+from ..runtime.files import StrPath
 from . import io
 from .preprocessing_net import PreprocessingNet
 from .resampling import Size, resize_image

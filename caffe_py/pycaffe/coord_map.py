@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..device import Array
 from ..errors import ModelError, UnsupportedError
+from ..runtime.device import Array
 from .net_spec import Function, Top, layers
 
 Map = tuple[int | None, Any, Any]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..device import Array
 from ..errors import DataError
-from ..extras import require
-from ..files import StrPath
+from ..runtime.device import Array
+from ..runtime.extras import require
+from ..runtime.files import StrPath
 from .io import load_image
 from .preprocessing_net import PreprocessingNet
 from .resampling import resize_image

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from .. import files
 from ..errors import FormatError, MissingExtraError
-from ..extras import require
 from ..formats.upgrade import upgrade_net
 from ..proto.caffe_pb2 import LayerParameter, NetParameter, PoolingParameter
+from ..runtime import files
+from ..runtime.extras import require
 
 LAYER_STYLE_DEFAULT = {"shape": "box", "style": "filled"}
 NEURON_LAYER_STYLE = {"shape": "box", "style": "filled,rounded", "fillcolor": "#d3ecd0"}

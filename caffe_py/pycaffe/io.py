@@ -5,12 +5,12 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ..device import Array
 from ..errors import FormatError, ShapeError
-from ..extras import require
-from ..files import StrPath
 from ..formats.caffemodel import array_to_blob, blob_to_array
 from ..proto import caffe_pb2
+from ..runtime.device import Array
+from ..runtime.extras import require
+from ..runtime.files import StrPath
 from .resampling import Size, resize_image
 from .transformer import Transformer
 

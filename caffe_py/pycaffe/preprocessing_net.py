@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from numpy.typing import ArrayLike
 
-from ..device import Array
 from ..errors import ModelError
-from ..files import StrPath
 from ..net import Net
+from ..runtime.device import Array
+from ..runtime.files import StrPath
 from .transformer import Transformer
 
 

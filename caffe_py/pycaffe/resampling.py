@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..device import Array
 from ..errors import ShapeError
-from ..extras import require
+from ..runtime.device import Array
+from ..runtime.extras import require
 
 Size = Sequence[int] | Array
 """Height and width."""

@@ -4,8 +4,8 @@ import logging
 import time
 from typing import NoReturn
 
-from .. import device
 from ..errors import UnsupportedError
+from ..runtime import device
 from ..training import ranks
 from ..training.log import log_by_default, logger
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..device import Array
 from ..errors import ShapeError, did_you_mean
 from ..net.index import UnknownNameError
+from ..runtime.device import Array
 from .resampling import resize_image
 
 

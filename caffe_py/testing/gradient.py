@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..blob import Blob
-from ..device import Array
 from ..formats.prototxt import parse_message
 from ..net import Net
 from ..proto.caffe_pb2 import TRAIN, LayerParameter, NetParameter
-from ..random import set_random_seed
+from ..runtime.device import Array
+from ..runtime.random import set_random_seed
 
 _KINK_BAND = 10
 """In steps: values this close to a kink are held still."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..device import Array
+from ..runtime.device import Array
 
 
 def _integral(precision: Array, recall: Array) -> float:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..device import Array, array_module
 from ..errors import DataError
 from ..net import Net, Node
+from ..runtime.device import Array, array_module
 from .log import logger
 
 _TOO_FAST = "Lower base_lr or set clip_gradients, and check the data and labels."

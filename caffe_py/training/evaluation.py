@@ -6,8 +6,8 @@ from statistics import fmean
 
 import numpy as np
 
-from ..device import Array
 from ..net import Net
+from ..runtime.device import Array
 from .average_precision import class_precisions
 from .feeds import Feed
 from .log import logger, output_line

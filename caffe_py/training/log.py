@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from ..errors import FormatError, printable
-from ..files import StrPath
+from ..runtime.files import StrPath
 from . import ranks
 
 logger = logging.getLogger("caffe_py")

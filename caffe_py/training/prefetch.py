@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
 
-from ..cpu.threads import usable_cpus
+from ..runtime.threads import usable_cpus
 
 _T_co = TypeVar("_T_co", covariant=True)
 

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import files, limits
+from .. import limits
 from ..blob import Blob
-from ..device import Array
 from ..errors import FormatError, LimitError, WeightsError
-from ..extras import require
-from ..files import StrPath
 from ..formats import impostors
 from ..formats.caffemodel import array_to_blob, blob_to_array, read_binary
 from ..formats.hdf5 import open_hdf5, read_dataset
 from ..net import Net
 from ..proto.caffe_pb2 import SolverParameter, SolverState
+from ..runtime import files
+from ..runtime.device import Array
+from ..runtime.extras import require
+from ..runtime.files import StrPath
 from .log import logger
 from .rates import Schedule
 

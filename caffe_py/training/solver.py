@@ -8,12 +8,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from .. import random
-from ..device import Array
 from ..errors import ModelError
-from ..files import StrPath
 from ..net import Net
 from ..proto.caffe_pb2 import SolverParameter
+from ..runtime import random
+from ..runtime.device import Array
+from ..runtime.files import StrPath
 from . import diagnosis, rates, snapshots
 from .evaluation import Evaluation, log_outputs
 from .log import is_due, log_by_default, logger

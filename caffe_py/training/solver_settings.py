@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..errors import ModelError, did_you_mean
-from ..files import StrPath
 from ..formats.prototxt import NetFile, read_net, read_solver
 from ..formats.upgrade import upgrade_net, upgrade_solver
 from ..net import Net
 from ..proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, SolverParameter
+from ..runtime.files import StrPath
 from .average_precision import AP_VERSIONS
 from .evaluation import save_results
 from .log import logger

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import device
 from ..blob import Blob
-from ..cpu.threads import get_num_threads, set_num_threads
 from ..errors import CRASHED, UNUSABLE_INPUT, CaffeError, DeviceError
-from ..extras import require
+from ..runtime import device
+from ..runtime.extras import require
+from ..runtime.threads import get_num_threads, set_num_threads
 from . import ranks
 from .log import logger
 from .signals import Request

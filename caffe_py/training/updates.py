@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .. import device
 from ..blob import Blob
-from ..device import Array, array_module
 from ..net import Parameter
 from ..proto.caffe_pb2 import SolverParameter
+from ..runtime import device
+from ..runtime.device import Array, array_module
 from .log import logger
 
 

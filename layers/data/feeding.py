@@ -1,9 +1,9 @@
 """Layers whose batches come from files, through `caffe_py.training.feeds`."""
 
-from caffe_py import random
 from caffe_py.layer import Blobs, Layer, at_least, between, exactly
 from caffe_py.proto.caffe_pb2 import TRAIN
 from caffe_py.registry import register
+from caffe_py.runtime import random
 from caffe_py.training import prefetch, ranks
 from caffe_py.training.feeds import FEEDS
 

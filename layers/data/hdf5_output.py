@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from caffe_py import files
-from caffe_py.device import Array
 from caffe_py.errors import FormatError, ModelError, ShapeError
-from caffe_py.extras import require
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.registry import register
+from caffe_py.runtime import files
+from caffe_py.runtime.device import Array
+from caffe_py.runtime.extras import require
 
 
 @register("HDF5Output")

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from caffe_py.device import Array
 from caffe_py.errors import DataError, ModelError, ShapeError
 from caffe_py.layer import Blobs, exactly
 from caffe_py.registry import register
+from caffe_py.runtime.device import Array
 
 from .feeding import DataSource
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_py.chunks import combine, in_chunks
-from caffe_py.device import Array
 from caffe_py.layer import Blobs, between
+from caffe_py.maths.softmax import logistic_loss, sigmoid, softmax
 from caffe_py.proto.caffe_pb2 import LossParameter
 from caffe_py.registry import register
-from caffe_py.softmax import logistic_loss, sigmoid, softmax
+from caffe_py.runtime.chunks import combine, in_chunks
+from caffe_py.runtime.device import Array
 
 from ..labels import not_ignored, read_labels, require_label_count
 from .base import LossLayer

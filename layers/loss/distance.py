@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_py.chunks import STREAMED_CHUNK, in_chunks
-from caffe_py.device import Array, array_module
 from caffe_py.errors import ShapeError
 from caffe_py.layer import Blobs, exactly
 from caffe_py.registry import register
+from caffe_py.runtime.chunks import STREAMED_CHUNK, in_chunks
+from caffe_py.runtime.device import Array, array_module
 
 from .base import LossLayer
 

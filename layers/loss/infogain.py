@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from caffe_py.blob import Blob
-from caffe_py.chunks import assign
-from caffe_py.device import Array
 from caffe_py.errors import ModelError, ShapeError, UnsupportedError
 from caffe_py.formats.caffemodel import blob_to_array, read_binary
 from caffe_py.layer import Blobs, Layer, between
 from caffe_py.proto.caffe_pb2 import BlobProto, LayerParameter
 from caffe_py.registry import register
+from caffe_py.runtime.chunks import assign
+from caffe_py.runtime.device import Array
 
 from ..labels import View, read_labels
 from .base import LossLayer

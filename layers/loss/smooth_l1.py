@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from caffe_py.chunks import combine, in_chunks
-from caffe_py.device import Array
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, between
 from caffe_py.registry import register
+from caffe_py.runtime.chunks import combine, in_chunks
+from caffe_py.runtime.device import Array
 
 from .base import LossLayer
 

@@ -1,12 +1,12 @@
 """RoI layers that interpolate."""
 
-from caffe_py.device import Array
+from caffe_py.backends.cpu.kernels.roi_align import Samples, sample_bins, spread_bins
 from caffe_py.errors import LimitError, UnsupportedError
-from caffe_py.kernels.roi_align import Samples, sample_bins, spread_bins
 from caffe_py.layer import Blobs
 from caffe_py.limits import ROI_SAMPLING_RATIO
 from caffe_py.plan import ops
 from caffe_py.registry import register
+from caffe_py.runtime.device import Array
 
 from .base import RoILayer, Span
 

@@ -6,9 +6,9 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from caffe_py.device import Array
 from caffe_py.errors import DataError, ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
+from caffe_py.runtime.device import Array
 
 Span: TypeAlias = tuple[Array, Array]
 """Where each RoI starts and ends along one axis, in cells."""

@@ -1,11 +1,11 @@
 """RoI layers whose bins are whole cells."""
 
-from caffe_py.device import Array, array_module
+from caffe_py.backends.cpu.kernels import roi_pooling
 from caffe_py.errors import ShapeError
-from caffe_py.kernels import roi_pooling
 from caffe_py.layer import Blobs
 from caffe_py.plan import ops
 from caffe_py.registry import register
+from caffe_py.runtime.device import Array, array_module
 
 from .base import RoILayer, Span
 

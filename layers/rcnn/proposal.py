@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_py import boxes
-from caffe_py.device import Array, to_host
+from caffe_py.backends.cpu.kernels.nms import nms
 from caffe_py.errors import DataError, ShapeError
-from caffe_py.kernels.nms import nms
 from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.maths import boxes
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import PriorBoxParameter
 from caffe_py.registry import register
+from caffe_py.runtime.device import Array, to_host
 
 from .proposal_settings import read_settings
 

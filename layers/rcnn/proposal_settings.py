@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from caffe_py.device import Array
 from caffe_py.errors import ModelError, UnsupportedError, did_you_mean
 from caffe_py.proto.caffe_pb2 import TRAIN, LayerParameter, ProposalParameter
+from caffe_py.runtime.device import Array
 
 _SYNOPSYS_NAMES = {
     "anchor_base_size": "base_size",

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from caffe_py.device import Array, array_module
+from caffe_py.maths.softmax import logistic_loss, sigmoid, softmax
 from caffe_py.proto.caffe_pb2 import MultiBoxLossParameter
-from caffe_py.softmax import logistic_loss, sigmoid, softmax
+from caffe_py.runtime.device import Array, array_module
 
 _LEAST_PROBABILITY = float(np.finfo(np.float32).tiny)
 

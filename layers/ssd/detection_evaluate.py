@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from caffe_py.backends.cpu.kernels.evaluation import judge
 from caffe_py.blob import Blob
-from caffe_py.device import Array
 from caffe_py.errors import DataError, ModelError
-from caffe_py.kernels.evaluation import judge
 from caffe_py.layer import Blobs, exactly
 from caffe_py.net.image_counts import CountsImages
 from caffe_py.registry import register
+from caffe_py.runtime.device import Array
 
 from .inputs import Truths, check_rows, class_count, indices, read_truths, signed
 from .originals import has_fixed_scale, read_originals, to_pixels

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from caffe_py.blob import Blob
-from caffe_py.device import Array
 from caffe_py.errors import DataError, ModelError, ShapeError
+from caffe_py.runtime.device import Array
 
 
 def class_count(num_classes: int) -> int:

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_py import boxes
-from caffe_py.chunks import assign
-from caffe_py.device import Array
+from caffe_py.backends.cpu.kernels.multibox import UNMATCHED, hardest, match
+from caffe_py.backends.cpu.kernels.nms import nms
 from caffe_py.errors import ModelError, UnsupportedError
-from caffe_py.kernels.multibox import UNMATCHED, hardest, match
-from caffe_py.kernels.nms import nms
 from caffe_py.layer import Blobs, exactly
+from caffe_py.maths import boxes
 from caffe_py.proto.caffe_pb2 import LayerParameter, MultiBoxLossParameter
 from caffe_py.registry import register
+from caffe_py.runtime.chunks import assign
+from caffe_py.runtime.device import Array
 
 from ..loss.base import LossLayer
 from ..loss.smooth_l1 import smooth_l1

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
+from caffe_py.backends.cpu.kernels.channels import sums
 from caffe_py.blob import Blob
-from caffe_py.chunks import in_chunks
-from caffe_py.device import Array
 from caffe_py.errors import ShapeError
-from caffe_py.kernels.channels import sums
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.plan import ops
 from caffe_py.registry import register
+from caffe_py.runtime.chunks import in_chunks
+from caffe_py.runtime.device import Array
 
 
 @register("Normalize")

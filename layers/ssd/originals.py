@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_py import boxes
-from caffe_py.device import Array
 from caffe_py.errors import FormatError, ModelError
 from caffe_py.formats.listfile import read_lines
+from caffe_py.maths import boxes
 from caffe_py.proto.caffe_pb2 import ResizeParameter
+from caffe_py.runtime.device import Array
 
 
 class Original(NamedTuple):

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from caffe_py.chunks import copy
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.plan import ops
 from caffe_py.registry import register
+from caffe_py.runtime.chunks import copy
 
 
 @register("Permute")

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from caffe_py.cpu.jit import jit
-from caffe_py.device import Array, Shape
 from caffe_py.errors import LimitError, ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, between, exactly
 from caffe_py.limits import PRIORS_PER_CELL
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import PriorBoxParameter
 from caffe_py.registry import register
+from caffe_py.runtime.compilation import jit
+from caffe_py.runtime.device import Array, Shape
 
 _SAME_RATIO = 1e-6
 _POSITIVE_FIELDS = (

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_py import boxes, files
-from caffe_py.device import Array
 from caffe_py.errors import FormatError, ModelError
 from caffe_py.formats.labelmap import read_label_map
+from caffe_py.maths import boxes
 from caffe_py.proto.caffe_pb2 import SaveOutputParameter
+from caffe_py.runtime import files
+from caffe_py.runtime.device import Array
 
 from .originals import read_originals, to_pixels
 

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from caffe_py import boxes
+from caffe_py.backends.cpu.kernels.nms import nms
 from caffe_py.darknet import anchor_sizes, region_boxes, to_slots
-from caffe_py.device import Array
 from caffe_py.errors import ModelError, ShapeError
-from caffe_py.kernels.nms import nms
 from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.maths import boxes
+from caffe_py.maths.softmax import sigmoid, softmax
 from caffe_py.registry import register
-from caffe_py.softmax import sigmoid, softmax
+from caffe_py.runtime.device import Array
 
 
 @register("YoloDetectionOutput")

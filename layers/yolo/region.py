@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_py.darknet import anchor_sizes, to_slots
-from caffe_py.device import Array, to_host
 from caffe_py.errors import ModelError, ShapeError
-from caffe_py.formats.darknet_tree import read_class_map, read_tree
+from caffe_py.formats.darknet.tree import read_class_map, read_tree
 from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.maths.softmax import sigmoid, softmax, through_softmax
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import TRAIN, LayerParameter
 from caffe_py.registry import register
-from caffe_py.softmax import sigmoid, softmax, through_softmax
+from caffe_py.runtime.device import Array, to_host
 
 from .region_loss import Comparison, Statistics
 from .truths import read_truths

@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from caffe_py import boxes
 from caffe_py.darknet import region_boxes
-from caffe_py.device import Array, array_module, to_host
-from caffe_py.formats.darknet_tree import Tree
+from caffe_py.formats.darknet.tree import Tree
+from caffe_py.maths import boxes
 from caffe_py.proto.caffe_pb2 import RegionParameter
+from caffe_py.runtime.device import Array, array_module, to_host
 
 from .truths import Truths
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_py.device import Array
 from caffe_py.errors import DataError
 from caffe_py.proto.caffe_pb2 import RegionParameter
+from caffe_py.runtime.device import Array
 
 _NO_BOX = 100_000
 """With a tree, a centre beyond this marks an image that has a class but no box."""

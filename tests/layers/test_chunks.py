@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from caffe_py import chunks
-from caffe_py.softmax import softplus
+from caffe_py.maths.softmax import softplus
+from caffe_py.runtime import chunks
 
 SHAPE = (5, 8, 90, 91)
 LAYERS = [

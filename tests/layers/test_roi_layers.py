@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from caffe_py import TRAIN
-from caffe_py.cpu import threads
 from caffe_py.errors import DataError, ShapeError, UnsupportedError
+from caffe_py.runtime import threads
 from caffe_py.testing import check_gradient
 
 BINS, SCALE = 3, 0.5

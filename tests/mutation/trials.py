@@ -14,12 +14,12 @@ import numpy as np
 import caffe_py
 from caffe_py import darknet
 from caffe_py.errors import CaffeError, DataError, LimitError
+from caffe_py.formats.datasets.database import write_database
 from caffe_py.formats.prototxt import parse_net, read_net, read_solver, write_message
 from caffe_py.parity import check_parity
 from caffe_py.proto.caffe_pb2 import NetParameter
 from caffe_py.registry import layer_type_list
 from caffe_py.training import prefetch
-from caffe_py.training.database import write_database
 
 from . import mutators
 

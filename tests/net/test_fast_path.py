@@ -267,7 +267,7 @@ def test_a_subclass_with_other_maths_is_not_fused_as_its_parent(make_net, monkey
 
 @pytest.mark.parametrize("phase", [caffe_py.TEST, caffe_py.TRAIN])
 def test_memory_is_bounded_and_goes_with_the_net(make_net, monkeypatch, phase):
-    monkeypatch.setattr("caffe_py.cpu.workspace._PROGRAM_BYTES", 2 << 20)
+    monkeypatch.setattr("caffe_py.backends.workspace._PROGRAM_BYTES", 2 << 20)
     text = """input: "x" input_shape { dim: [1, 1, 9, 9] }
         layer { name: "y" type: "Convolution" bottom: "x" top: "y"
                 convolution_param { num_output: 1 kernel_size: 3 } }"""

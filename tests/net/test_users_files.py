@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import caffe_py
-from caffe_py import demo, files, limits
+from caffe_py import demo, limits
 from caffe_py.errors import FormatError, LimitError, ShapeError
+from caffe_py.runtime import files
 
 NET = """input: "输入" input_dim: [1, 2, 1, 1]  # café
 layer { name: "层/é" type: 'InnerProduct' bottom: "输入" top: "y"

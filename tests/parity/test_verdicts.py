@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from caffe_py.net.segment import Segment
+from caffe_py.net.fast_path.segment import Segment
 from caffe_py.parity import assert_parity, reports
 from caffe_py.parity.tolerances import PRESETS
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from caffe_py.formats.datasets.database import open_database
+from caffe_py.formats.datasets.records import RecordSet
 from caffe_py.images import encode_image, read_image
-from caffe_py.training.database import open_database
-from caffe_py.training.records import RecordSet
 from caffe_tools.cli import main
 
 RECORDED = Path(__file__).parents[1] / "data" / "data_layers"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from caffe_py.device import Array
+from caffe_py.runtime.device import Array
 
 Maker = Callable[[Generator], Array]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import caffe_py
-from caffe_py.device import Array
+from caffe_py.runtime.device import Array
 
 from . import peers
 from .layer_cases import Case

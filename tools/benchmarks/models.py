@@ -9,8 +9,8 @@ import numpy as np
 
 import caffe_py
 from caffe_py import Net
-from caffe_py.device import Array
 from caffe_py.net import Node
+from caffe_py.runtime.device import Array
 
 from . import peers
 from .peers import Entry, Model

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from caffe_py import Net, get_num_threads
-from caffe_py.device import Array
 from caffe_py.errors import CaffeError, UnsupportedError
-from caffe_py.extras import require
+from caffe_py.runtime.device import Array
+from caffe_py.runtime.extras import require
 
 from .race import Trial, timed
 

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from ...device import Array
 from ...plan import ops
+from ...runtime.device import Array
 from .builder import FLOAT, Bottoms, Builder, Tensor, Tops, fixed, write
 
 _COMBINATIONS = {"sum": "Add", "product": "Mul", "max": "Max"}

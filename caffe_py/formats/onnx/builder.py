@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...device import Array, Shape
 from ...errors import LimitError, UnsupportedError
-from ...extras import require
 from ...plan import ops
+from ...runtime.device import Array, Shape
+from ...runtime.extras import require
 from .sizes import Dims
 
 if TYPE_CHECKING:

@@ -7,10 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ...cpu.threads import get_num_threads
-from ...device import Array, Shape
 from ...errors import UnsupportedError
-from ...extras import require
 from ...net import Net
 from ...net.node import Node
 from ...parity.arrays import Stored
@@ -21,6 +18,9 @@ from ...parity.metrics import Metrics
 from ...parity.rule import Errors, Ruling
 from ...parity.tolerances import FLOAT32
 from ...plan import ops
+from ...runtime.device import Array, Shape
+from ...runtime.extras import require
+from ...runtime.threads import get_num_threads
 from .export import output_names
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from ...blob import Blob
 from ...errors import ModelError
 from ...net import Net
 from ...plan.graph import Step, Value
-from . import arithmetic, detection, linear, rearranging, rois, spatial  # noqa: F401 (they register)
+from . import arithmetic, linear, rearranging, rois, spatial  # noqa: F401 (they register)
+from . import detection_output as detection
 from .builder import Builder, FreeSizeError, Names, Tensor, fixed, write
 from .sizes import find_dims
 from .steps import Steps

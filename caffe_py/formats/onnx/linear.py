@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ...maths.window import Window
 from ...plan import ops
-from ...window import Window
 from .builder import INT64, Bottoms, Builder, Tensor, Tops, write
 from .sizes import Dims
 

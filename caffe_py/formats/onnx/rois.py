@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ...device import Array
+from ...maths.window import LOWEST
 from ...plan import ops
 from ...proto.caffe_pb2 import PriorBoxParameter
-from ...window import LOWEST
+from ...runtime.device import Array
 from .boxes import decoded, for_suppression, halves
 from .builder import FLOAT, INT64, Bottoms, Builder, Tensor, Tops, fixed, write
 

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TypeAlias
 
 from ...blob import Blob
-from ...device import Shape
 from ...errors import CaffeError
 from ...net.node import Node
 from ...plan import ops
+from ...runtime.device import Shape
 
 Dims: TypeAlias = tuple[int | str, ...]
 """A shape in which each free size has a name. Sizes of one name are equal."""

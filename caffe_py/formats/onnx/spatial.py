@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from ...maths.window import LOWEST, Window
 from ...plan import ops
-from ...window import LOWEST, Window
 from .builder import FLOAT, INT64, Bottoms, Builder, Tops, fixed, write
 from .sizes import Dims
 

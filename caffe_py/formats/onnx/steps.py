@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...backends.fusion import combined, only_needed, without_identities
 from ...blob import Blob
-from ...device import Array
 from ...errors import UnsupportedError
 from ...net.node import Node
 from ...plan import ops
-from ...plan.fusion import combined, only_needed, without_identities
 from ...plan.graph import Description, Graph, Step, Value
+from ...runtime.device import Array
 from .builder import NO_WRITER
 
 

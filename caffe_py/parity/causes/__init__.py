@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...device import Array
 from ...errors import CaffeError
+from ...runtime.device import Array
 from ..comparison import Comparison
 from ..result import Cause, listed
 from . import by_layer, general

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from ...blob import Blob
-from ...device import Array
 from ...net.node import Node
 from ...plan import ops
 from ...proto.caffe_pb2 import PoolingParameter
+from ...runtime.device import Array
 from ..arrays import Stored
 from ..graph import Run, run, to_blob
 from ..group import Group, variant

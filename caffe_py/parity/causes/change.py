@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...device import Array
 from ...net.node import Node
 from ...proto.caffe_pb2 import LayerParameter
+from ...runtime.device import Array
 from ..graph import Run, to_blob
 from ..group import variant
 

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from ...blob import Blob
-from ...device import Array
 from ...net.node import Node
 from ...plan import ops
+from ...runtime.device import Array
 from ..arrays import EXACT, FLOAT16, Stored
 from ..channels import channels_of
 from ..graph import Run, Write, run, to_blob

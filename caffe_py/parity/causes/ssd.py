@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from ...blob import Blob
-from ...boxes import pairwise_iou
-from ...device import Array
+from ...maths.boxes import pairwise_iou
 from ...net.node import Node
 from ...proto.caffe_pb2 import LayerParameter
+from ...runtime.device import Array
 from ..graph import Run, run
 from ..group import variant
 from ..rows import COLUMNS, detection_rows

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...device import Array
+from ...runtime.device import Array
 from ..arrays import EXACT, Precision
 from ..result import Cause
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...device import Array
+from ...runtime.device import Array
 from ..metrics import Metrics
 from ..result import Boxes, ErrorMap, LayerResult
 

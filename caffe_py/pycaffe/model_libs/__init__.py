@@ -5,8 +5,8 @@ from pathlib import Path
 
 import caffe_py as caffe
 
-from ...files import StrPath
 from ...proto import caffe_pb2
+from ...runtime.files import StrPath
 from ..net_spec import layers as L
 from ..net_spec import params as P
 from .blocks import ConvBNLayer, UnpackVariable

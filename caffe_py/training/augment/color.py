@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ...cpu.jit import jit
-from ...device import Array
 from ...images import Image, opencv, with_channels
 from ...proto.caffe_pb2 import DistortionParameter
+from ...runtime.compilation import jit
+from ...runtime.device import Array
 
 _LEVELS = np.arange(256, dtype=np.uint8)
 _HUE, _SATURATION = 0, 1

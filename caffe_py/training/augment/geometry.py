@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...cpu.jit import jit
-from ...device import Array
 from ...errors import ShapeError
 from ...images import check_size, opencv, with_channels
 from ...proto.caffe_pb2 import EmitConstraint, ExpansionParameter
+from ...runtime.compilation import jit
+from ...runtime.device import Array
 
 Window = Sequence[float]
 """xmin, ymin, xmax, ymax as fractions of an image. It may reach outside."""

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...device import Array
 from ...errors import ModelError
 from ...images import Image, decode_image, opencv, with_channels
 from ...proto.caffe_pb2 import NoiseParameter, SaltPepperParameter
+from ...runtime.device import Array
 from .geometry import per_channel
 
 

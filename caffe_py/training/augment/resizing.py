@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ...cpu.jit import jit
-from ...device import Array
 from ...errors import ModelError, ShapeError
 from ...images import check_size, opencv, resized, with_channels
 from ...proto.caffe_pb2 import ResizeParameter
+from ...runtime.compilation import jit
+from ...runtime.device import Array
 from .geometry import Window, as_boxes, per_channel
 
 _BORDERS = {

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from ... import limits
-from ...cpu.jit import jit
-from ...device import Array
 from ...errors import LimitError, ModelError
 from ...proto.caffe_pb2 import BatchSampler
+from ...runtime.compilation import jit
+from ...runtime.device import Array
 from .geometry import Window, area, as_boxes, shared_area
 
 _MEASURES = ("jaccard_overlap", "sample_coverage", "object_coverage")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...cpu.jit import jit
-from ...device import Array
 from ...errors import DataError, ModelError, ShapeError
 from ...formats.caffemodel import read_mean
 from ...proto.caffe_pb2 import BatchSampler, DistortionParameter, TransformationParameter
+from ...runtime.compilation import jit
+from ...runtime.device import Array
 from .color import distort
 from .geometry import NO_BOXES, Rect, draw_canvas, mirror, per_channel, project
 from .noise import add_noise

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ...errors import FormatError, ModelError
+from ...formats.datasets.records import Record, RecordSet
 from ...proto.caffe_pb2 import LayerParameter, ResizeParameter
 from ..augment import Transformed
-from ..records import Record, RecordSet
 from .feed import ImageFeed
 
 _KINDS = {False: ("a Datum", "Data"), True: ("an AnnotatedDatum", "AnnotatedData")}

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import DTypeLike
 
-from ...device import Array, Shape
 from ...errors import CaffeError, DataError, ModelError, ShapeError
+from ...formats.datasets.records import Record, blaming
 from ...images import check_size
 from ...proto.caffe_pb2 import TRAIN, LayerParameter
+from ...runtime.device import Array, Shape
 from ..augment import Transformed, Transformer
-from ..records import Record, blaming
 
 
 class Feed(ABC):

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import DataError, FormatError, ModelError
+from ...formats.datasets.image_lists import Listed, read_labelled, under
+from ...formats.datasets.records import Record
 from ...images import Image, check_size, opencv, read_image, resized, with_channels
 from ...proto.caffe_pb2 import LayerParameter, VideoDataParameter
-from ..image_lists import Listed, read_labelled, under
-from ..records import Record
 from .feed import ImageFeed
 
 

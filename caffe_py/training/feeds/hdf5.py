@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from ...device import Array, Shape
 from ...errors import FormatError, ModelError, ShapeError, did_you_mean
-from ...extras import require
 from ...formats.hdf5 import open_hdf5, read_dataset
 from ...formats.listfile import read_lines
 from ...proto.caffe_pb2 import LayerParameter
+from ...runtime.device import Array, Shape
+from ...runtime.extras import require
 from .feed import Feed
 
 

@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ... import files
-from ...device import Array, Shape
 from ...errors import DataError, FormatError, ModelError, ShapeError
+from ...formats.datasets.image_lists import under
+from ...formats.datasets.records import blaming
 from ...formats.listfile import read_lines
 from ...images import Image, decode_image, resized
 from ...proto.caffe_pb2 import LayerParameter
+from ...runtime import files
+from ...runtime.device import Array, Shape
 from ..augment import Transformer
 from ..augment.geometry import per_channel
-from ..image_lists import under
-from ..records import blaming
 from .feed import Feed
 
 _WINDOW = np.dtype(

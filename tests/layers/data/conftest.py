@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import caffe_py
+from caffe_py.formats.datasets.database import write_database
 from caffe_py.training import prefetch, ranks
-from caffe_py.training.database import write_database
 
 RECORDED = Path(__file__).parents[2] / "data" / "data_layers"
 
@@ -32,7 +32,7 @@ def data_net(make_net):
     """data_net(layer's fields, phase, seed) is a net of one layer, with tops data and label."""
 
     def make(fields, phase=caffe_py.TEST, seed=1):
-        caffe_py.random.set_random_seed(seed)
+        caffe_py.runtime.random.set_random_seed(seed)
         return make_net(f'layer {{ name: "data" top: "data" top: "label" {fields} }}', phase)
 
     return make

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from caffe_py import TRAIN, errors
+from caffe_py.formats.datasets.database import open_database, write_database
 from caffe_py.images import encode_image, read_image
 from caffe_py.proto.caffe_pb2 import AnnotatedDatum, Datum
-from caffe_py.training.database import open_database, write_database
 
 
 def database(*records, backend="lmdb", name="db"):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from caffe_py.boxes import to_corners
+from caffe_py.maths.boxes import to_corners
 
 
 def prototxt(layer, inputs):

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from caffe_py import device
 from caffe_py.errors import DeviceError
+from caffe_py.runtime import device
 from caffe_py.training.solver import get_solver
 from caffe_tools.cli import main
 from caffe_tools.plot import read_log

@@ -1,0 +1,179 @@
+"""The one matrix product: y[p, o] = bias[o] + Σₖ x[rows[p] + taps[k]] · weights[k, o].
+
+The two offset tables make it a direct convolution, an inner product, Winograd's middle stage or a
+weight gradient. Weights come in panels of as many columns as a register tile is wide.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...runtime.compilation import jit
+from ...runtime.device import Array
+from ...runtime.threads import parallel_for
+from ..workspace import aligned_zeros
+from .epilogue import Epilogue, finish
+from .program import Builder, ceil_div, round_up
+from .simd import Vector, fma, lanes_of, load, prefetch, store
+from .target import LANES, REGISTERS
+from .tasks import Call, Kernel, Offsets, Pointer, inline
+
+TILE_ROWS = 6
+_RELATIVE_COST = {1: 1.4, 2: 1.0} if REGISTERS == 16 else {1: 1.5, 2: 1.08, 4: 1.0}
+"""Of a multiply-add, by the registers in a tile's row: narrow tiles wait for their loads."""
+_INPUT_BLOCK = 80_000
+"""How many input values stay in the second-level cache while the weights stream past."""
+_READ_AHEAD = 1024
+_SMALLEST_NORMAL = np.finfo(np.float32).tiny
+
+
+class Panels(NamedTuple):
+    """Weights as [group][panel][depth][width]."""
+
+    at: Pointer
+    groups: int
+    per_group: int
+    depth: int
+    width: int
+
+
+class Contraction(NamedTuple):
+    x: Pointer
+    rows: Offsets
+    taps: Offsets
+    x_group_step: int
+    row_count: int
+    weights: Panels
+    bias: Pointer
+    y: Pointer
+    y_row_step: int
+    y_group_step: int
+    epilogue: Epilogue
+
+
+class _Job(NamedTuple):
+    product: Contraction
+    rows_per_task: int
+    panel_parts: int
+
+
+@inline
+def _emit(c: Contraction, y: Pointer, row: int, channel: int, value: Vector) -> None:
+    store(y + row * c.y_row_step, finish(c.epilogue, value, row, channel))
+
+
+@inline
+def _lone_row(c: Contraction, x: Pointer, panel: int, like: Vector) -> Vector:
+    """What is left of 7x7 pixels, or all of an inner product at batch 1."""
+    depth, width = c.weights.depth, lanes_of(like)
+    at, even, odd = c.weights.at + panel * depth * width, load(c.bias + panel * width, like), like
+    if c.row_count > 1:  # in the other rows' order, or it would not tie with its equals
+        for k in range(depth):
+            even = fma(x[c.taps[k]], load(at + k * width, like), even)
+        return even
+    for k in range(depth):
+        prefetch(at + (k * width + _READ_AHEAD))
+        even, odd = odd, fma(x[c.taps[k]], load(at + k * width, like), even)
+    return even + odd
+
+
+@Kernel
+def _contract(job: _Job, task: int, like: Vector) -> None:
+    c = job.product
+    depth, width = c.weights.depth, c.weights.width
+    block, part = divmod(task, job.panel_parts)
+    first = block * job.rows_per_task
+    last = min(first + job.rows_per_task, c.row_count) - 1
+    panels = c.weights.groups * c.weights.per_group
+    end_of_tiles = last if (last - first) % TILE_ROWS == 0 else last + 1
+    # Between them, the tiles of one panel fetch the next.
+    pace = min(16, -(-width // ((last - first) // TILE_ROWS + 1)))
+    for panel in range(panels * part // job.panel_parts, panels * (part + 1) // job.panel_parts):
+        group, column = divmod(panel, c.weights.per_group)
+        x, y = c.x + group * c.x_group_step, c.y + (group * c.y_group_step + column * width)
+        ahead = c.weights.at + (panel + 1) * depth * width
+        for p0 in range(first, end_of_tiles, TILE_ROWS):
+            p1, p2, p3 = min(p0 + 1, last), min(p0 + 2, last), min(p0 + 3, last)
+            p4, p5 = min(p0 + 4, last), min(p0 + 5, last)
+            x0, x1, x2 = x + c.rows[p0], x + c.rows[p1], x + c.rows[p2]
+            x3, x4, x5 = x + c.rows[p3], x + c.rows[p4], x + c.rows[p5]
+            y0 = y1 = y2 = y3 = y4 = y5 = load(c.bias + panel * width, like)
+            at = c.weights.at + panel * depth * width
+            for k in range(depth):
+                tap, weights = c.taps[k], load(at + k * lanes_of(like), like)
+                prefetch(ahead)
+                ahead += pace
+                y0, y1 = fma(x0[tap], weights, y0), fma(x1[tap], weights, y1)
+                y2, y3 = fma(x2[tap], weights, y2), fma(x3[tap], weights, y3)
+                y4, y5 = fma(x4[tap], weights, y4), fma(x5[tap], weights, y5)
+            _emit(c, y, p0, panel * width, y0)
+            _emit(c, y, p1, panel * width, y1)
+            _emit(c, y, p2, panel * width, y2)
+            _emit(c, y, p3, panel * width, y3)
+            _emit(c, y, p4, panel * width, y4)
+            _emit(c, y, p5, panel * width, y5)
+        if end_of_tiles == last:
+            row = _lone_row(c, x + c.rows[last], panel, like)
+            _emit(c, y, last, panel * width, row)
+
+
+def cycles(rows: int, depth: int, columns: int) -> float:
+    """About how long one core takes."""
+    return round_up(rows, TILE_ROWS) * (depth + 4) * round_up(columns, LANES) / (2 * LANES)
+
+
+def in_bands(product: Contraction, rows_per_task: int) -> Call:
+    """Each task computes all columns of its rows."""
+    return _contract(_Job(product, rows_per_task, 1), product.weights.width)
+
+
+def contract(builder: Builder, product: Contraction) -> None:
+    """Add the product as a step. Tasks take blocks of rows, and parts of the columns."""
+    weights, rows = product.weights, product.row_count
+    panels = weights.groups * weights.per_group
+    tasks = builder.tasks_for(cycles(rows, weights.depth, panels * weights.width))
+    blocks = ceil_div(rows, max(_INPUT_BLOCK // weights.depth, 8 * TILE_ROWS))
+    if weights.groups == 1:
+        blocks = max(blocks, min(tasks, rows // max(panels * weights.width // 4, 4 * TILE_ROWS)))
+    rows_per_task = round_up(ceil_div(rows, blocks), TILE_ROWS)
+    parts = min(ceil_div(tasks, ceil_div(rows, rows_per_task)), panels)
+    job = _Job(product, rows_per_task, parts)
+    builder.add(ceil_div(rows, rows_per_task) * parts, _contract(job, weights.width))
+
+
+@functools.cache
+def panel_width(columns: int) -> int:
+    def cost(registers: int) -> float:
+        return round_up(columns, registers * LANES) * _RELATIVE_COST[registers]
+
+    return min(_RELATIVE_COST, key=cost) * LANES
+
+
+def pack_panels(filters: Array, scale: Array, groups: int, width: int) -> Array:
+    """Scaled filters (outputs, channels, taps) as [group][panel][tap][channel][width]."""
+    outputs, channels, taps = filters.shape
+    shape = (groups, ceil_div(outputs // groups, width), taps, channels, width)
+    packed = aligned_zeros(math.prod(shape)).reshape(shape)
+    arguments = (np.ascontiguousarray(filters, np.float32), scale, packed)
+    parallel_for(_pack, groups * shape[1], *arguments, work=4 * packed.size)
+    return packed
+
+
+@jit
+def _pack(start: int, stop: int, filters: Array, scale: Array, packed: Array) -> None:
+    groups, per_group, taps, channels, width = packed.shape
+    outputs = len(filters) // groups
+    for panel in range(start, stop):
+        group, column = divmod(panel, per_group)
+        first = group * outputs + column * width
+        lanes = min(width, outputs - column * width)
+        for block in range(0, lanes, 16):  # a cache line, read from as many filters
+            for channel in range(channels):
+                for tap in range(taps):
+                    for lane in range(block, min(block + 16, lanes)):
+                        weight = filters[first + lane, channel, tap] * scale[first + lane]
+                        # Dead channels decay to subnormal weights, very slow on some CPUs.
+                        tiny = abs(weight) < _SMALLEST_NORMAL
+                        packed[group, column, tap, channel, lane] = 0 if tiny else weight

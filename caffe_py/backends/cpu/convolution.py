@@ -1,0 +1,161 @@
+"""Chooses a convolution's algorithm by its shapes."""
+
+from ...maths.window import Window
+from ...runtime.device import Shape
+from . import contraction, windows, winograd
+from .contraction import Contraction
+from .copies import copy, pad, reshape, with_channels_last, with_even_pixels
+from .depthwise import Taps
+from .epilogue import Epilogue
+from .filters import Filters, Form
+from .program import Builder, ceil_div, round_up
+from .target import LANES
+from .tasks import Buffer, Pointer
+from .views import View, channels_last, offsets
+
+_CYCLES_PER_COLD_WEIGHT = 1.0
+"""What it costs a core to read a weight that is not in its caches."""
+_CYCLES_TO_PACK_A_WEIGHT = 4.0
+_BAND, _BAND_PIXELS = 32768, 64
+"""A task makes about so many values on demand, and at least so many pixels."""
+
+
+def convolve(
+    builder: Builder,
+    x: View,
+    filters: Filters,
+    window: Window,
+    shape: Shape,
+    residual: View | None = None,
+    home: View | None = None,
+    may_pool: bool = False,
+) -> View:
+    """The output, of `shape`. Whatever the window reaches outside `x` counts as zero.
+
+    It goes to `home` if that suits the kernel. With `may_pool`, it may come back max-pooled 2x2.
+    """
+    epilogue = filters.epilogue.adding(residual and with_even_pixels(builder, residual))
+    if filters.groups > 1 and not filters.is_depthwise and filters.per_group % filters.width:
+        return _with_gaps(builder, x, filters, window, shape)
+    tiling = None if filters.is_depthwise else _worthwhile_tiling(filters, window, shape)
+    if tiling and may_pool and tiling.size != 3 and tiling.dilation == 1:
+        shape = (*shape[:2], ceil_div(shape[2], 2), ceil_div(shape[3], 2))
+    fits = home is not None and home.shape == shape and filters.outputs % filters.width == 0
+    y = home if home is not None and fits else channels_last(shape, filters.width)
+    if filters.is_depthwise:
+        if not filters.allow_shortcuts:
+            x = padded_for(builder, x, window, shape[2:], planar=False)
+            window = window._replace(pad=(0, 0))
+        windows.slide(builder, x, window, windows.WEIGHTED, _taps(filters), y)
+    elif tiling:
+        x = with_channels_last(builder, x)
+        for group in range(filters.groups):
+            first = group * filters.per_group
+            winograd.convolve(
+                builder,
+                x.sliced(1, group * filters.channels, filters.channels),
+                window,
+                tiling,
+                filters.transformed(group, tiling),
+                filters.plain(group),
+                epilogue._replace(slopes=epilogue.slopes + first),
+                y.sliced(1, first, filters.per_group),
+            )
+    else:
+        _direct(builder, x, filters, window, epilogue, y)
+    return y
+
+
+def convolve_on_demand(
+    builder: Builder, x: View, filters: Filters, window: Window, shape: Shape
+) -> View:
+    """A depthwise convolution whose only reader is a 1x1 one.
+
+    A large output never exists whole: the reader's tasks make the lines that they need.
+    """
+    y = channels_last(shape)
+    lines = max(_BAND // y.strides[2], ceil_div(_BAND_PIXELS, shape[3]))
+    if shape[0] * shape[2] < 6 * builder.threads * lines or not filters.allow_shortcuts:
+        return convolve(builder, x, filters, window, shape)
+    band = lines * y.strides[2]
+    y = y._replace(at=Pointer(Buffer(band, is_private=True), drift=-band))
+    x = with_channels_last(builder, x)
+    return y._replace(
+        producer=windows.in_bands(x, window, windows.WEIGHTED, _taps(filters), y, lines)
+    )
+
+
+def _taps(filters: Filters) -> Taps:
+    weights, bias = filters.packed(Form("taps")), filters.packed(Form("bias"))
+    return Taps(weights, round_up(filters.outputs, LANES), bias, filters.epilogue)
+
+
+def _with_gaps(builder: Builder, x: View, filters: Filters, window: Window, shape: Shape) -> View:
+    """Groups that do not fill their tiles are written apart, and then moved together."""
+    (n, _, h, w), room = shape, round_up(filters.per_group, filters.width)
+    spaced, y = channels_last((n, filters.groups * room, h, w)), channels_last(shape)
+    _direct(builder, x, filters, window, filters.epilogue, spaced)
+    groups = reshape(builder, spaced, (n, filters.groups, room, h, w))
+    groups = groups.sliced(2, 0, filters.per_group)
+    copy(builder, groups, reshape(builder, y, groups.shape))
+    return y
+
+
+def _worthwhile_tiling(filters: Filters, window: Window, shape: Shape) -> winograd.Tiling | None:
+    tiling = winograd.tiling_for(window, shape)
+    if tiling is None or filters.channels < 8:
+        return None
+    channels, outputs = filters.channels, filters.per_group
+    taps = window.kernel[0] * window.kernel[1]
+    reading = channels * outputs * _CYCLES_PER_COLD_WEIGHT
+    packing = channels * outputs * _CYCLES_TO_PACK_A_WEIGHT * filters.is_packed_for_each_run
+    planes = winograd.PLANES * tiling.blocks
+    direct = contraction.cycles(shape[0] * shape[2] * shape[3], taps * channels, outputs)
+    tiled = max(winograd.cycles(tiling, channels, outputs), planes * reading) + planes * packing
+    pays = 1.1 * tiled < max(direct, taps * reading)
+    return tiling if pays and filters.allow_shortcuts else None
+
+
+def padded_for(builder: Builder, x: View, window: Window, size: Shape, planar: bool) -> View:
+    """`x` with all the zeros that `size` windows reach, the first window at its corner."""
+    reach = zip(window.input_size(size), window.pad, x.shape[2:], strict=True)
+    after = tuple(max(needed + before - has, 0) for needed, before, has in reach)
+    if any(window.pad + after) or not (planar or x.strides[1] == 1):
+        return pad(builder, x, window.pad, after, planar)
+    return x
+
+
+def window_offsets(x: View, window: Window) -> tuple[Shape, Shape]:
+    """The strides in `x` from window to window (sample, row, column), and from tap to tap."""
+    image_step, _, row_step, pixel_step = x.strides
+    return (
+        (image_step, window.stride[0] * row_step, window.stride[1] * pixel_step),
+        (window.dilation[0] * row_step, window.dilation[1] * pixel_step),
+    )
+
+
+def _direct(
+    builder: Builder, x: View, filters: Filters, window: Window, epilogue: Epilogue, y: View
+) -> None:
+    n, _, h, w = y.shape
+    x = padded_for(builder, x, window, (h, w), planar=x.shape[1] < 8 and x.strides[1] != 1)
+    window_steps, tap_steps = window_offsets(x, window)
+    product = Contraction(
+        x=x.at,
+        rows=offsets((n, h, w), window_steps),
+        taps=offsets((*window.kernel, filters.channels), (*tap_steps, x.strides[1])),
+        x_group_step=filters.channels * x.strides[1],
+        row_count=n * h * w,
+        weights=filters.panels(),
+        bias=filters.packed(Form("bias")),
+        y=y.at,
+        y_row_step=y.strides[3],
+        y_group_step=y.shape[1] // filters.groups,
+        epilogue=epilogue,
+    )
+    if x.producer is None:
+        contraction.contract(builder, product)
+    else:
+        pixels = x.at.buffer.size // x.strides[3]
+        builder.count_work(contraction.cycles(n * h * w, filters.channels, filters.outputs))
+        builder.add(ceil_div(n * h * w, pixels), x.producer, contraction.in_bands(product, pixels))

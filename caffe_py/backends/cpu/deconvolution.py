@@ -1,0 +1,67 @@
+"""Deconvolution: a convolution with a filter for each phase of the stride, then a shuffle."""
+
+import numpy as np
+
+from ...maths.window import Window
+from ...runtime.device import Array, Shape
+from .convolution import convolve
+from .copies import copy, reshape
+from .filters import Filters
+from .program import Builder, ceil_div
+from .views import View, channels_last
+
+
+def phase_weights(weights: Array, window: Window, groups: int) -> Array:
+    """(C, outputs / groups, kh, kw) to the filters of (group, phase row, phase column, output)."""
+    channels, outputs = len(weights) // groups, weights.shape[1]
+    window = _undilated(window)
+    (sh, sw), (kh, kw), (dh, dw) = window.stride, _phase_kernel(window), window.dilation
+    dense = np.zeros((len(weights), outputs, kh * sh, kw * sw), np.float32)
+    dense[:, :, : window.extent[0] : dh, : window.extent[1] : dw] = weights
+    flipped = dense.reshape(groups, channels, outputs, kh, sh, kw, sw)[:, :, :, ::-1, :, ::-1]
+    return flipped.transpose(0, 4, 6, 2, 1, 3, 5).reshape(-1, channels, kh, kw)
+
+
+def fills_gaps(window: Window) -> bool:
+    """Whether the phases' filters are filled up with zeros, which would spread a NaN."""
+    taps = zip(_phase_kernel(window), window.stride, strict=True)
+    return window.stride != (1, 1) and tuple(k * s for k, s in taps) != window.kernel
+
+
+def per_phase(values: Array | float, window: Window, groups: int) -> Array | float:
+    """A value for each output, repeated for the filters of `phase_weights`."""
+    if np.ndim(values) == 0:
+        return values
+    phases = window.stride[0] * window.stride[1]
+    return np.repeat(np.reshape(values, (groups, 1, -1)), phases, axis=1).ravel()
+
+
+def _undilated(window: Window) -> Window:
+    """At stride 1 there is one phase, whose convolution can do the dilating."""
+    return window._replace(dilation=(1, 1)) if window.stride == (1, 1) else window
+
+
+def _phase_kernel(window: Window) -> Shape:
+    return tuple(map(ceil_div, window.extent, window.stride))
+
+
+def deconvolve(builder: Builder, x: View, filters: Filters, window: Window, shape: Shape) -> View:
+    """The output, of `shape`, which may reach past the last window. `filters` are by phase."""
+    n, outputs = shape[:2]
+    kernel, stride = _phase_kernel(window), window.stride
+    # Whole strides of the cropped margin are not computed at all.
+    skipped = [min(p // s, k - 1) for p, s, k in zip(window.pad, stride, kernel, strict=True)]
+    crop = [p - skip * s for p, skip, s in zip(window.pad, skipped, stride, strict=True)]
+    h, w = (ceil_div(c + size, s) for c, size, s in zip(crop, shape[2:], stride, strict=True))
+    pad = tuple(k - 1 - skip for k, skip in zip(kernel, skipped, strict=True))
+    size = (n, filters.outputs, h, w)
+    if stride == (1, 1):
+        y = convolve(builder, x, filters, window._replace(pad=pad), size)
+    else:
+        y = convolve(builder, x, filters, Window(kernel, (1, 1), pad, (1, 1)), size)
+        groups = (filters.groups, outputs // filters.groups)
+        phases = reshape(builder, y, (n, groups[0], *stride, groups[1], h, w))
+        y = channels_last((n, outputs, h * stride[0], w * stride[1]))
+        cells = reshape(builder, y, (n, *groups, h, stride[0], w, stride[1]))
+        copy(builder, phases.transposed((0, 1, 4, 5, 2, 6, 3)), cells)
+    return y.part((0, 0, *crop), shape)

@@ -1,0 +1,160 @@
+"""One convolution at a time on the tuned kernels, in Caffe's layout: for training, and for replays.
+
+Programs are kept by shape. Weights change between calls, so they are packed for each one.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from ...maths.window import Window
+from ...runtime.device import Array, Shape
+from ...runtime.threads import get_num_threads
+from ..workspace import current_workspace
+from . import contraction, convolution
+from .contraction import Contraction, Panels
+from .copies import copy, reshape
+from .deconvolution import deconvolve, phase_weights
+from .epilogue import Epilogue
+from .filters import Filters, Form
+from .program import Builder, Program, round_up, shared_zeros
+from .tasks import Pointer
+from .views import View, offsets, row_major
+
+
+class _Prepared(NamedTuple):
+    program: Program
+    forms: list[Form]
+    """The packed weights that it takes."""
+    asks_for_shortcuts: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return self.program.nbytes
+
+
+def _prepared(build: Callable[..., _Prepared], *arguments: Hashable) -> _Prepared:
+    key = build, get_num_threads(), *arguments
+    return cast(_Prepared, current_workspace().programs.get(key, lambda: build(*arguments)))
+
+
+def convolve(
+    x: Array, weights: Array, bias: Array | None, window: Window, groups: int, y: Array
+) -> None:
+    filters = Filters(weights, groups, bias=0.0 if bias is None else bias)
+    _run(x, filters, window, False, y)
+
+
+def convolve_transposed(y: Array, weights: Array, window: Window, groups: int, x: Array) -> None:
+    _run(y, Filters(phase_weights(weights, window, groups), groups), window, True, x)
+
+
+def _run(x: Array, filters: Filters, window: Window, transposed: bool, y: Array) -> None:
+    job = x.shape, filters.weights.shape, y.shape, window, filters.groups, transposed
+    prepared = _prepared(_convolution, *job, True)
+    if prepared.asks_for_shortcuts and not filters.allow_shortcuts:
+        prepared = _prepared(_convolution, *job, False)
+    prepared.program.run(x, y, *map(filters.pack, prepared.forms))
+
+
+class _Placeholder(Filters):
+    """Filters whose packed forms are given with each run."""
+
+    is_packed_for_each_run = True
+
+    def __init__(self, builder: Builder, shape: Shape, groups: int, shortcuts: bool) -> None:
+        super().__init__(np.broadcast_to(np.float32(0), shape), groups)
+        self._builder, self._shortcuts = builder, shortcuts
+        self.was_asked = False
+
+    @property
+    def allow_shortcuts(self) -> bool:
+        self.was_asked = True
+        return self._shortcuts
+
+    def packed(self, form: Form) -> Pointer:
+        if form not in self._packed:
+            self._packed[form] = Pointer(self._builder.external())
+        return self._packed[form]
+
+
+def _convolution(
+    x_shape: Shape,
+    weights_shape: Shape,
+    y_shape: Shape,
+    window: Window,
+    groups: int,
+    transposed: bool,
+    shortcuts: bool,
+) -> _Prepared:
+    builder = Builder()
+    x, y = row_major(x_shape, builder.external()), row_major(y_shape, builder.external())
+    filters = _Placeholder(builder, weights_shape, groups, shortcuts)
+    apply = deconvolve if transposed else convolution.convolve
+    copy(builder, apply(builder, x, filters, window, y_shape), y)
+    return _Prepared(builder.build(), list(filters._packed), filters.was_asked)
+
+
+def add_weight_gradient(x: Array, y: Array, window: Window, groups: int, gradient: Array) -> None:
+    program = _prepared(_weight_gradient, x.shape, y.shape, window, groups).program
+    partial_sums = np.empty(_partial_sums(x.shape, y.shape, window, groups), np.float32)
+    program.run(x, y, partial_sums)
+    sums = partial_sums.sum(axis=1)[..., : len(gradient) // groups]
+    gradient += sums.swapaxes(1, 2).reshape(gradient.shape)
+
+
+def _partial_sums(x_shape: Shape, y_shape: Shape, window: Window, groups: int) -> Shape:
+    """(groups, parts of the batch, weights of a filter, outputs), to be summed over parts."""
+    n, outputs, h, w = y_shape
+    # Each part costs a sum of the result's size, so it has to cover enough pixels.
+    together = next(k for k in range(1, n + 1) if n % k == 0 and (k * h * w >= 512 or k == n))
+    rows = x_shape[1] // groups * window.kernel[0] * window.kernel[1]
+    columns = round_up(outputs // groups, contraction.panel_width(outputs // groups))
+    return groups, n // together, rows, columns
+
+
+def _weight_gradient(x_shape: Shape, y_shape: Shape, window: Window, groups: int) -> _Prepared:
+    """The same product with other roles: its rows are the weights, and it sums over the pixels."""
+    builder = Builder()
+    x, y = row_major(x_shape, builder.external()), row_major(y_shape, builder.external())
+    (n, outputs, h, w), channels = y_shape, x_shape[1] // groups
+    outputs //= groups
+    x = convolution.padded_for(builder, x, window, (h, w), planar=True)
+    (image_step, *pixel_steps), tap_steps = convolution.window_offsets(x, window)
+    sums = row_major(_partial_sums(x_shape, y_shape, window, groups), builder.external())
+    (_, parts, rows, columns), width = sums.shape, contraction.panel_width(outputs)
+    together, panels = n // parts, columns // width
+    depth = together * h * w
+    by_part = reshape(builder, y, (parts, together, groups, outputs, h * w))
+    packed = row_major((groups, parts, panels, together, h * w, width))
+    _pack_gradients(builder, by_part, packed)
+    for group in range(groups):
+        product = Contraction(
+            x=x.at + group * channels * x.strides[1],
+            rows=offsets((channels, *window.kernel), (x.strides[1], *tap_steps)),
+            taps=offsets((together, h, w), (image_step, *pixel_steps)),
+            x_group_step=together * image_step,
+            row_count=rows,
+            weights=Panels(packed.at + group * packed.strides[0], parts, panels, depth, width),
+            bias=shared_zeros(parts * panels * width),
+            y=sums.at + group * sums.strides[0],
+            y_row_step=sums.strides[2],
+            y_group_step=sums.strides[1],
+            epilogue=Epilogue(),
+        )
+        contraction.contract(builder, product)
+    return _Prepared(builder.build(), [])
+
+
+def _pack_gradients(builder: Builder, y: View, packed: View) -> None:
+    """(parts, samples, groups, outputs, pixels) into panels. Unused columns hold anything."""
+    parts, samples, groups, outputs, pixels = y.shape
+    width = packed.shape[-1]
+    whole, rest = divmod(outputs, width)
+    for first, panels, columns in ((0, whole, width), (whole, 1, rest)):
+        if panels and columns:
+            source = y.sliced(3, first * width, panels * columns)
+            source = reshape(builder, source, (parts, samples, groups, panels, columns, pixels))
+            target = packed.sliced(2, first, panels).sliced(5, 0, columns)
+            copy(builder, source.transposed((2, 0, 3, 1, 5, 4)), target)

@@ -1,0 +1,182 @@
+"""Per-channel arithmetic, each in one pass over memory.
+
+Values are contiguous arrays of shape (outer, channels, inner). Coefficients are vectors of the same
+dtype, with one entry per channel. An output may be the very array that is the first argument.
+"""
+
+import numpy as np
+
+from ....runtime.compilation import jit, jit_sums
+from ....runtime.device import Array
+from ....runtime.threads import parallel_for
+from . import kernel
+
+_RUN = 1024
+"""Sums over this many values keep the values' precision and vector width. Longer are float64."""
+
+
+def _planes(*arrays: Array) -> list[Array]:
+    """Each in the first's shape, a row per plane, so that no loop can overrun any of them."""
+    outer, channels, inner = arrays[0].shape
+    return [array.reshape(outer * channels, inner) for array in arrays]
+
+
+@jit
+def _carry(source: Array, target: Array, plane: int) -> None:
+    """Copy a plane, to be updated in place: a loop whose two arrays overlap loses its vectors."""
+    if source.ctypes.data != target.ctypes.data:
+        for i in range(source.shape[1]):
+            target[plane, i] = source[plane, i]
+
+
+@kernel
+def affine(x: Array, center: Array, scale: Array, shift: Array, y: Array) -> None:
+    """y = (x - center)·scale + shift."""
+    x, y = _planes(x, y)
+    parallel_for(_affine, len(x), x, center, scale, shift, y, work=x.size)
+
+
+@jit
+def _affine(
+    start: int, stop: int, x: Array, center: Array, scale: Array, shift: Array, y: Array
+) -> None:
+    for p in range(start, stop):
+        c = p % len(scale)
+        origin, factor, offset = center[c], scale[c], shift[c]
+        _carry(x, y, p)
+        for i in range(y.shape[1]):
+            y[p, i] = (y[p, i] - origin) * factor + offset
+
+
+@kernel
+def blend(
+    a: Array, a_scale: Array, x: Array, center: Array, scale: Array, shift: Array, y: Array
+) -> None:
+    """y = a·a_scale + (x - center)·scale + shift."""
+    a, x, y = _planes(a, x, y)
+    parallel_for(_blend, len(a), a, a_scale, x, center, scale, shift, y, work=a.size)
+
+
+@jit
+def _blend(
+    start: int,
+    stop: int,
+    a: Array,
+    a_scale: Array,
+    x: Array,
+    center: Array,
+    scale: Array,
+    shift: Array,
+    y: Array,
+) -> None:
+    for p in range(start, stop):
+        c = p % len(scale)
+        gain, origin, factor, offset = a_scale[c], center[c], scale[c], shift[c]
+        _carry(a, y, p)
+        for i in range(y.shape[1]):
+            y[p, i] = y[p, i] * gain + (x[p, i] - origin) * factor + offset
+
+
+@kernel
+def moments(x: Array) -> tuple[Array, Array]:
+    """Each channel's mean and biased variance."""
+    mean, variance = np.empty((2, x.shape[1]), x.dtype)
+    parallel_for(_moments, len(mean), x, mean, variance, work=2 * x.size)
+    return mean, variance
+
+
+@jit_sums
+def _moments(start: int, stop: int, x: Array, mean: Array, variance: Array) -> None:
+    count = max(x.shape[0] * x.shape[2], 1)
+    for c in range(start, stop):
+        total = squares = 0.0
+        for n in range(x.shape[0]):
+            for i in range(x.shape[2]):  # all in float64: an error here is one in every deviation
+                total += x[n, c, i]
+        mean[c] = total / count
+        center = mean[c]
+        for n in range(x.shape[0]):
+            for first in range(0, x.shape[2], _RUN):
+                run = x.dtype.type(0)
+                for i in range(min(_RUN, x.shape[2] - first)):
+                    deviation = x[n, c, np.uintp(first + i)] - center
+                    run += deviation * deviation
+                squares += run
+        variance[c] = squares / count
+
+
+@kernel
+def sums(a: Array, x: Array, center: Array) -> tuple[Array, Array]:
+    """For each channel, Σ a and Σ a·(x - center): the gradients of a shift and of a scale."""
+    plain, weighted = np.empty((2, a.shape[1]), a.dtype)
+    x, center = x.reshape(a.shape), center.reshape(plain.shape)
+    parallel_for(_sums, len(plain), a, x, center, plain, weighted, work=2 * a.size)
+    return plain, weighted
+
+
+@jit_sums
+def _sums(
+    start: int, stop: int, a: Array, x: Array, center: Array, plain: Array, weighted: Array
+) -> None:
+    for c in range(start, stop):
+        total = products = 0.0
+        origin = center[c]
+        for n in range(a.shape[0]):
+            for first in range(0, a.shape[2], _RUN):
+                run = weighted_run = a.dtype.type(0)
+                for i in range(min(_RUN, a.shape[2] - first)):
+                    cell = np.uintp(first + i)
+                    run += a[n, c, cell]
+                    weighted_run += a[n, c, cell] * (x[n, c, cell] - origin)
+                total += run
+                products += weighted_run
+        plain[c], weighted[c] = total, products
+
+
+@kernel
+def rectify(x: Array, slope: Array, ceiling: float, y: Array) -> None:
+    """y = min(max(x, 0) + slope·min(x, 0), ceiling). NaN stays NaN."""
+    x, y = _planes(x, y)
+    zero, limit = x.dtype.type(0), x.dtype.type(ceiling)
+    parallel_for(_rectify, len(x), x, slope, zero, limit, y, work=x.size)
+
+
+@jit
+def _rectify(
+    start: int, stop: int, x: Array, slope: Array, zero: float, ceiling: float, y: Array
+) -> None:
+    for p in range(start, stop):
+        leak = slope[p % len(slope)]
+        _carry(x, y, p)
+        for i in range(y.shape[1]):
+            value = y[p, i]
+            value = zero + leak * value if value < zero else value  # adding 0 turns -0 into 0
+            y[p, i] = ceiling if value > ceiling else value
+
+
+@kernel
+def rectify_backward(dy: Array, x: Array, slope: Array, ceiling: float, dx: Array) -> None:
+    """dx = dy times: `slope` up to x = 0, 1 above it, and 0 from `ceiling` on."""
+    dy, x, dx = _planes(dy, x, dx)
+    zero, one, limit = (x.dtype.type(value) for value in (0, 1, ceiling))
+    parallel_for(_rectify_backward, len(x), dy, x, slope, zero, one, limit, dx, work=x.size)
+
+
+@jit
+def _rectify_backward(
+    start: int,
+    stop: int,
+    dy: Array,
+    x: Array,
+    slope: Array,
+    zero: float,
+    one: float,
+    ceiling: float,
+    dx: Array,
+) -> None:
+    for p in range(start, stop):
+        leak = slope[p % len(slope)]
+        _carry(dy, dx, p)
+        for i in range(dx.shape[1]):
+            factor = one if x[p, i] > zero else leak
+            dx[p, i] *= zero if x[p, i] >= ceiling else factor

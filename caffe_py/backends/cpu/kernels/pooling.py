@@ -1,0 +1,184 @@
+"""2-D pooling of contiguous (N, C, H, W) arrays. The output's shape says how many windows fit.
+
+`cells` is an int32 array of the output's shape that holds h·W + w within a plane, or -1 for none.
+"""
+
+import math
+
+import numpy as np
+
+from ....maths.window import LOWEST, Window
+from ....runtime.compilation import jit, jit_inline
+from ....runtime.device import Array, Shape
+from ....runtime.threads import parallel_for
+from . import kernel
+
+
+def _planes(array: Array) -> Array:
+    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
+
+
+def _flat_planes(array: Array) -> Array:
+    return array.reshape(array.shape[0] * array.shape[1], math.prod(array.shape[2:]))
+
+
+def _geometry(window: Window) -> Shape:
+    return (*window.kernel, *window.stride, *window.pad)
+
+
+@jit
+def _span(index: int, kernel: int, stride: int, pad: int, size: int) -> tuple[int, int]:
+    """The part of a window that is inside the input."""
+    start = index * stride - pad
+    return max(start, 0), min(start + kernel, size)
+
+
+@kernel
+def max_pool(x: Array, window: Window, y: Array, cells: Array) -> None:
+    """Each window's first maximum and its cell. Padding and NaN never win."""
+    planes, lowest = _flat_planes(x), x.dtype.type(LOWEST)
+    arguments = (planes, *x.shape[2:], _geometry(window), lowest, _planes(y), _planes(cells))
+    parallel_for(_max_pool, len(planes), *arguments, work=2 * y.size * math.prod(window.kernel))
+
+
+@jit_inline
+def _first_maximum(
+    x: Array, plane: int, corner: int, width: int, rows: int, columns: int, best: float
+) -> tuple[float, np.int32]:
+    winner = np.int32(-1)
+    for row in range(rows):
+        for column in range(columns):
+            cell = corner + row * width + column
+            value = x[plane, np.uintp(cell)]  # unsigned, to skip the test for negative indices
+            wins = value > best
+            winner = np.int32(cell) if wins else winner
+            best = value if wins else best
+    return best, winner
+
+
+@jit
+def _max_pool(
+    start: int,
+    stop: int,
+    x: Array,
+    height: int,
+    width: int,
+    geometry: Shape,
+    lowest: float,
+    y: Array,
+    cells: Array,
+) -> None:
+    kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w = geometry
+    outputs = y.shape[2]
+    first_whole = min((pad_w + stride_w - 1) // stride_w, outputs)
+    whole = max(min((width + pad_w - kernel_w) // stride_w + 1, outputs) - first_whole, 0)
+    for p in range(start, stop):
+        for i in range(y.shape[1]):
+            top, bottom = _span(i, kernel_h, stride_h, pad_h, height)
+            rows, done = bottom - top, whole
+            corner = top * width + first_whole * stride_w - pad_w
+            values, winners = y[p, i, first_whole:], cells[p, i, first_whole:]
+            # Spelling out the usual windows lets the compiler unroll and vectorise them.
+            if rows == 2 and kernel_w == 2 and stride_w == 2:
+                for j in range(whole):
+                    values[j], winners[j] = _first_maximum(
+                        x, p, corner + 2 * j, width, 2, 2, lowest
+                    )
+            elif rows == 3 and kernel_w == 3 and stride_w == 2:
+                for j in range(whole):
+                    values[j], winners[j] = _first_maximum(
+                        x, p, corner + 2 * j, width, 3, 3, lowest
+                    )
+            elif rows == 3 and kernel_w == 3 and stride_w == 1:
+                for j in range(whole):
+                    values[j], winners[j] = _first_maximum(x, p, corner + j, width, 3, 3, lowest)
+            else:
+                done = 0
+            for rest in range(outputs - done):
+                j = rest if rest < first_whole else rest + done
+                left, right = _span(j, kernel_w, stride_w, pad_w, width)
+                y[p, i, j], cells[p, i, j] = _first_maximum(
+                    x, p, top * width + left, width, rows, right - left, lowest
+                )
+
+
+@kernel
+def max_pool_backward(dy: Array, cells: Array, dx: Array) -> None:
+    """Write to each cell of `dx` the sum of the `dy` whose windows it won."""
+    planes = _flat_planes(dy)
+    arguments = (planes, _flat_planes(cells), _flat_planes(dx))
+    parallel_for(_max_pool_backward, len(planes), *arguments, work=dx.size + 2 * dy.size)
+
+
+@jit
+def _max_pool_backward(start: int, stop: int, dy: Array, cells: Array, dx: Array) -> None:
+    for p in range(start, stop):
+        for cell in range(dx.shape[1]):
+            dx[p, cell] = 0
+        for i in range(dy.shape[1]):
+            if cells[p, i] >= 0:
+                dx[p, cells[p, i]] += dy[p, i]
+
+
+@kernel
+def average_pool(x: Array, window: Window, divisors: Array, y: Array) -> None:
+    """Each window's sum over its entry of `divisors`, which has the shape of a plane of `y`."""
+    planes, work = _planes(x), y.size * math.prod(window.kernel)
+    arguments = (planes, _geometry(window), divisors, _planes(y))
+    parallel_for(_average_pool, len(planes), *arguments, work=work)
+
+
+@jit
+def _average_pool(
+    start: int, stop: int, x: Array, geometry: Shape, divisors: Array, y: Array
+) -> None:
+    kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w = geometry
+    _, height, width = x.shape
+    columns = np.empty(width, x.dtype)
+    for p in range(start, stop):
+        for i in range(y.shape[1]):
+            top, bottom = _span(i, kernel_h, stride_h, pad_h, height)
+            for w in range(width):
+                columns[w] = 0
+            for h in range(top, bottom):
+                for w in range(width):
+                    columns[w] += x[p, h, w]
+            for j in range(y.shape[2]):
+                left, right = _span(j, kernel_w, stride_w, pad_w, width)
+                total = 0.0
+                for w in range(left, right):
+                    total += columns[np.uintp(w)]
+                y[p, i, j] = total / divisors[i, j]
+
+
+@kernel
+def average_pool_backward(dy: Array, window: Window, divisors: Array, dx: Array) -> None:
+    """The transpose of `average_pool`, written to `dx`."""
+    planes, work = _planes(dy), dy.size * math.prod(window.kernel)
+    arguments = (planes, _geometry(window), divisors, _planes(dx))
+    parallel_for(_average_pool_backward, len(planes), *arguments, work=work)
+
+
+@jit
+def _average_pool_backward(
+    start: int, stop: int, dy: Array, geometry: Shape, divisors: Array, dx: Array
+) -> None:
+    kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w = geometry
+    _, height, width = dx.shape
+    columns = np.empty(width, dx.dtype)
+    for p in range(start, stop):
+        for h in range(height):
+            for w in range(width):
+                dx[p, h, w] = 0
+        for i in range(dy.shape[1]):
+            for w in range(width):
+                columns[w] = 0
+            for j in range(dy.shape[2]):
+                left, right = _span(j, kernel_w, stride_w, pad_w, width)
+                share = dy[p, i, j] / divisors[i, j]
+                for w in range(left, right):
+                    columns[np.uintp(w)] += share
+            top, bottom = _span(i, kernel_h, stride_h, pad_h, height)
+            for h in range(top, bottom):
+                for w in range(width):
+                    dx[p, h, w] += columns[w]

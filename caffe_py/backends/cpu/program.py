@@ -1,0 +1,173 @@
+"""A program: steps of kernel calls, and the memory plan of their buffers."""
+
+import ctypes
+import time
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...runtime.device import Array
+from ...runtime.threads import get_num_threads
+from ..workspace import ALIGNMENT, aligned_zeros, current_workspace
+from .scheduler import run_steps
+from .tasks import Buffer, Call, Pointer, pack, shared_table
+
+_CYCLES_PER_TASK = 20_000
+_CYCLES_PER_THREAD = 150_000
+_TASKS_PER_THREAD = 24
+_BYTES_OF_OBJECTS = 100_000
+"""What Python may need for a program."""
+
+
+def shared_zeros(size: int) -> Pointer:
+    """At least `size` zeros, for reading."""
+    room = 1 << size.bit_length()
+    return Pointer(shared_table(room, lambda: aligned_zeros(room)))
+
+
+def aligned_copy(values: Array) -> Array:
+    copy = aligned_zeros(values.size)
+    copy[:] = values.ravel()
+    return copy
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+class Step(NamedTuple):
+    label: str
+    tasks: int
+    calls: Sequence[Call]
+    """Each task makes all of these calls in turn."""
+
+
+class Builder:
+    """Collects the steps of a program."""
+
+    def __init__(self) -> None:
+        self.threads = get_num_threads()
+        self.steps: list[Step] = []
+        self.externals: list[Buffer] = []
+        self.label = ""
+        self.cycles = 0
+
+    def external(self) -> Buffer:
+        """A buffer that is given to `Program.run`, in the order of these calls."""
+        self.externals.append(Buffer(is_external=True))
+        return self.externals[-1]
+
+    def count_work(self, cycles: float) -> None:
+        """The total decides how many threads the program is worth."""
+        self.cycles += int(cycles)
+
+    def tasks_for(self, cycles: float) -> int:
+        """Into how many tasks to cut work that takes one core about `cycles`."""
+        self.count_work(cycles)
+        rounds = min(int(cycles) // (_CYCLES_PER_TASK * self.threads), _TASKS_PER_THREAD)
+        return rounds * self.threads or max(
+            min(int(4 * cycles) // _CYCLES_PER_TASK, self.threads), 1
+        )
+
+    def add(self, tasks: int, *calls: Call) -> None:
+        self.steps.append(Step(self.label, tasks, calls))
+
+    def build(self) -> "Program":
+        team = max(min(self.threads, self.cycles // _CYCLES_PER_THREAD), 1)
+        return Program(self.steps, self.externals, team)
+
+
+class Program:
+    def __init__(self, steps: Sequence[Step], externals: Sequence[Buffer], team: int) -> None:
+        words: list[int] = []
+        pointers: list[tuple[int, Buffer]] = []
+        calls: list[tuple[int, int]] = []
+        table = []
+        step_ends = []
+        for step in steps:
+            table.append((step.tasks, len(calls), len(calls) + len(step.calls)))
+            for call in step.calls:
+                calls.append((call.address, len(words)))
+                pack(call.job, words, pointers)
+            step_ends.append(len(pointers))
+        self.labels = [step.label for step in steps]
+        self._steps = np.array(table, np.int64).reshape(-1, 3)
+        self._calls = np.array(calls, np.int64).reshape(-1, 2)
+        self._constants = [buffer for _, buffer in pointers]  # the table holds only addresses
+        places, self._arena_size = _place(_lifetimes(self._constants, step_ends), team)
+        # For each pointer: its word, its base in `_jobs`, its offset from it, and each thread's.
+        fixes = {b: (1, 4 * place, 4 * _padded(b) * b.is_private) for b, place in places.items()}
+        fixes |= {buffer: (2 + index, 0, 0) for index, buffer in enumerate(externals)}
+        moved = array("q")
+        for position, buffer in pointers:
+            if buffer in fixes:
+                moved.append(position)
+                moved.extend(fixes[buffer])
+        self._moved, self._bases, offsets, thread_steps = np.reshape(moved, (-1, 4)).T
+        self._unbound = np.tile(array("q", words), (team, 1))
+        self._unbound[:, self._moved] += offsets + np.arange(team)[:, None] * thread_steps
+        self._bound: tuple[list[int], Array] = [], self._unbound
+        tables = {b: b.contents for b in self._constants if not b.holds_weights}.values()
+        self.nbytes = sum(table.nbytes for table in tables if table is not None)
+        self.nbytes += 2 * self._unbound.nbytes + _BYTES_OF_OBJECTS
+
+    def run(self, *externals: Array) -> None:
+        """Run on contiguous float32 arrays of the sizes that the program was built for."""
+        if len(self._steps):
+            run_steps(self._steps, self._calls, self._jobs(externals))
+
+    def time_steps(self, *externals: Array) -> list[tuple[str, float]]:
+        """Run, and return each step's label and seconds."""
+        jobs, moments = self._jobs(externals), [time.perf_counter()]
+        tick = ctypes.CFUNCTYPE(None)(lambda: moments.append(time.perf_counter()))
+        run_steps(self._steps, self._calls, jobs, ctypes.cast(tick, ctypes.c_void_p).value or 0)
+        return list(zip(self.labels, np.diff(moments).tolist(), strict=True))
+
+    def _jobs(self, externals: Sequence[Array]) -> Array:
+        addresses = (external.ctypes.data for external in externals)
+        bases = [0, current_workspace().arena(self._arena_size), *addresses]
+        bound_to, jobs = self._bound
+        if bases != bound_to:
+            jobs = self._unbound.copy()
+            jobs[:, self._moved] += np.array(bases, np.int64)[self._bases]
+            self._bound = bases, jobs
+        return jobs
+
+
+def _padded(buffer: Buffer) -> int:
+    return round_up(buffer.size, ALIGNMENT)
+
+
+def _lifetimes(buffers: Sequence[Buffer], step_ends: Sequence[int]) -> dict[Buffer, list[int]]:
+    """The first and last step of each temporary buffer, given every use in order."""
+    lifetimes: dict[Buffer, list[int]] = {}
+    for step, (start, end) in enumerate(zip([0, *step_ends], step_ends, strict=False)):
+        for buffer in buffers[start:end]:
+            if buffer.size:
+                lifetimes.setdefault(buffer, [step, step])[1] = step
+    return lifetimes
+
+
+def _place(lifetimes: dict[Buffer, list[int]], team: int) -> tuple[dict[Buffer, int], int]:
+    """Give each buffer the lowest gap that is free during its life. Also returns the total size."""
+    places: dict[Buffer, int] = {}
+    alive: list[tuple[int, int, int]] = []
+    total = 0
+    for buffer, (first, last) in lifetimes.items():
+        size = _padded(buffer) * (team if buffer.is_private else 1)
+        alive = sorted([block for block in alive if block[2] >= first])
+        place = 0
+        for start, end, _ in alive:
+            if start - place >= size:
+                break
+            place = end
+        places[buffer] = place
+        alive.append((place, place + size, last))
+        total = max(total, place + size)
+    return places, total

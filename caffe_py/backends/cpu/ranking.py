@@ -1,0 +1,55 @@
+"""Heaps of scored indices, for taking the best few of many without sorting them all.
+
+A key is an int64 that holds a float32 score and an index. A higher score makes a higher key, and so
+does a lower index at the same score. Heaps are the rows of one array, each with its best key first.
+"""
+
+import numpy as np
+
+from ...runtime.compilation import jit
+from ...runtime.device import Array
+
+NO_KEY = -(1 << 63)
+"""Below every key."""
+
+_LOW_BITS = (1 << 31) - 1
+
+
+@jit
+def key_of(score: np.float32, index: int) -> int:
+    bits = int(np.float32(score + np.float32(0)).view(np.int32))  # adding 0 turns -0 into 0
+    ordered = np.int64(bits ^ _LOW_BITS if bits < 0 else bits)
+    return int((ordered << 32) | (_LOW_BITS - index))
+
+
+@jit
+def index_of(key: int) -> int:
+    return _LOW_BITS - (key & _LOW_BITS)
+
+
+@jit
+def heapify(heaps: Array, row: int, size: int) -> None:
+    for place in range(size // 2 - 1, -1, -1):
+        _sink(heaps, row, size, place, heaps[row, place])
+
+
+@jit
+def replace_best(heaps: Array, row: int, size: int, key: int) -> int:
+    """Put `key` in place of the best one, or only remove that if it is NO_KEY; return the size."""
+    if key == NO_KEY:
+        size -= 1
+        key = heaps[row, size]
+    _sink(heaps, row, size, np.int64(0), key)
+    return size
+
+
+@jit
+def _sink(heaps: Array, row: int, size: int, place: int | np.int64, key: int) -> None:
+    while 2 * place + 1 < size:
+        left, right = 2 * place + 1, min(2 * place + 2, size - 1)
+        child = left + (heaps[row, right] > heaps[row, left])
+        if heaps[row, child] <= key:
+            break
+        heaps[row, place] = heaps[row, child]
+        place = child
+    heaps[row, place] = key

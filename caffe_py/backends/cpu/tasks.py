@@ -1,0 +1,176 @@
+"""Task kernels: compiled functions of a job, which describes some work, and of a task number.
+
+A job is a NamedTuple. Planning fills it with numbers and with pointers into buffers that have no
+address yet. The kernel gets the same tuple, with real pointers, read back from a table of words.
+"""
+
+import struct
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, get_type_hints
+
+from numba import types
+from numba.extending import intrinsic, register_jitable
+
+from ...runtime.compilation import compile_procedure
+from ...runtime.device import Array
+from .simd import F32, FLOATS, I64, zeros
+from .target import LANES
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_Job = TypeVar("_Job", bound=tuple[Any, ...])
+
+
+class Buffer:
+    """Memory that a program uses. Without `contents`, it lives only while steps refer to it.
+
+    A private buffer has a copy for each thread. An external one is given anew for each run.
+    One that holds weights belongs to its layer, not to a program.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "address",
+        "contents",
+        "holds_weights",
+        "is_external",
+        "is_private",
+        "size",
+    )
+
+    def __init__(
+        self,
+        size: int = 0,
+        contents: Array | None = None,
+        is_private: bool = False,
+        is_external: bool = False,
+        holds_weights: bool = False,
+    ) -> None:
+        self.size, self.contents, self.holds_weights = size, contents, holds_weights
+        self.address = 0 if contents is None else contents.ctypes.data
+        self.is_private, self.is_external = is_private, is_external
+
+
+class Pointer:
+    """A float32 in a buffer. It moves on by `drift` for each task."""
+
+    __slots__ = ("buffer", "drift", "offset")
+
+    def __init__(self, buffer: Buffer, offset: int = 0, drift: int = 0) -> None:
+        self.buffer, self.offset, self.drift = buffer, offset, drift
+
+    def __add__(self, offset: int) -> "Pointer":
+        return Pointer(self.buffer, self.offset + offset, self.drift)
+
+    if TYPE_CHECKING:  # in compiled code
+
+        def __getitem__(self, index: int) -> Any: ...
+        def __setitem__(self, index: int, value: Any) -> None: ...
+
+
+class Offsets(Pointer):
+    """A table of int32."""
+
+    __slots__ = ()
+
+
+def constant(array: Array) -> Pointer:
+    return Pointer(Buffer(contents=array))
+
+
+_tables: weakref.WeakValueDictionary[Hashable, Buffer] = weakref.WeakValueDictionary()
+
+
+def shared_table(key: Hashable, make: Callable[[], Array]) -> Buffer:
+    """One for all programs that need it, for as long as any does."""
+    buffer = _tables.get(key)
+    if buffer is None:
+        _tables[key] = buffer = Buffer(contents=make())
+    return buffer
+
+
+def inline(function: _F) -> _F:
+    """A part of task kernels."""
+    compiled: _F = register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function)
+    return compiled
+
+
+class Call(NamedTuple):
+    address: int
+    job: tuple[Any, ...]
+
+
+class Kernel(Generic[_Job]):
+    """Decorates `body(job, task, like)`, where `like` is a vector of the width to compile for."""
+
+    def __init__(self, body: Callable[[_Job, int, Any], None]) -> None:
+        # Numba's cache key pickles the body, which repeats only if it can be found by its name.
+        body.__qualname__ += ".body"
+        self.body = inline(body)
+        self._compiled: dict[int, Any] = {}
+
+    def __call__(self, job: _Job, lanes: int = LANES) -> Call:
+        if lanes not in self._compiled:
+            self._compiled.setdefault(lanes, _compile(self.body, type(job), lanes))
+        return Call(self._compiled[lanes].address, job)
+
+
+def _compile(body: Callable[..., None], job_type: type, lanes: int) -> Any:
+    def entry(words: Any, task: int) -> None:
+        body(_unpack(job_type, words, task), task, zeros(lanes))
+
+    entry.__qualname__ = f"{body.__module__}.{body.__name__}_{lanes}"
+    return compile_procedure(entry, types.CPointer(types.int64), types.intp)
+
+
+def pack(job: tuple[Any, ...], words: list[int], pointers: list[tuple[int, Buffer]]) -> None:
+    """Append the job to `words`, and to `pointers` the word and the buffer of each pointer."""
+    for field in job:
+        if type(field) is int:
+            words.append(field)
+        elif isinstance(field, Pointer):
+            pointers.append((len(words), field.buffer))
+            words += (field.buffer.address + 4 * field.offset, 4 * field.drift)
+        elif isinstance(field, float):
+            words += struct.unpack("q", struct.pack("d", field))
+        elif isinstance(field, tuple):
+            pack(field, words, pointers)
+        else:
+            words.append(int(field))
+
+
+def _numba_type(annotation: Any) -> Any:
+    simple = {int: types.intp, bool: types.intp, float: types.float32, Pointer: FLOATS}
+    simple[Offsets] = types.CPointer(types.int32)
+    if annotation in simple:
+        return simple[annotation]
+    fields = [_numba_type(field) for field in get_type_hints(annotation).values()]
+    return types.BaseTuple.from_types(fields, annotation)
+
+
+def _define_unpack(typing_context: Any, job_class: Any, words: Any, task: Any) -> Any:
+    job_type = _numba_type(job_class.instance_class)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+        positions = iter(range(1 << 16))
+
+        def word() -> Any:
+            return builder.load(builder.gep(args[1], [I64(next(positions))]))
+
+        def read(kind: Any) -> Any:
+            if isinstance(kind, types.BaseTuple):
+                return context.make_tuple(builder, kind, [read(field) for field in kind])
+            if isinstance(kind, types.CPointer):
+                address = builder.add(word(), builder.mul(word(), args[2]))
+                return builder.inttoptr(address, context.get_value_type(kind))
+            if kind == types.float32:
+                double = builder.bitcast(word(), context.get_value_type(types.float64))
+                return builder.fptrunc(double, F32)
+            return word()
+
+        return read(job_type)
+
+    return job_type(job_class, words, task), emit
+
+
+_unpack = intrinsic(_define_unpack)

@@ -1,0 +1,106 @@
+"""Strided views of a program's buffers. Shapes are in Caffe's axis order, whatever the layout."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import limits
+from ...errors import LimitError
+from ...runtime.device import Array, Shape
+from .program import round_up
+from .target import LANES
+from .tasks import Buffer, Call, Offsets, Pointer, shared_table
+
+
+class View(NamedTuple):
+    at: Pointer
+    shape: Shape
+    strides: Shape
+    producer: Call | None = None
+    """If given, each task has to make this call first, and gets only its own part."""
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return math.prod(self.shape)
+
+    @property
+    def has_channels_last(self) -> bool:
+        """Whether kernels can load whole vectors of an image's channels."""
+        return len(self.shape) == 4 and self.strides[1] == 1 and not self.at.buffer.is_external
+
+    @property
+    def pixel_step(self) -> int | None:
+        """The distance from each pixel of an image to the next, if it is always the same."""
+        n, _, h, w = self.shape
+        pixels = View(self.at, (n, h, w), (self.strides[0], *self.strides[2:])).reshaped(
+            (n * h * w,)
+        )
+        return None if pixels is None or not self.has_channels_last else pixels.strides[0]
+
+    def transposed(self, order: Sequence[int]) -> "View":
+        shape, strides = zip(*[(self.shape[i], self.strides[i]) for i in order], strict=True)
+        return View(self.at, shape, strides)
+
+    def part(self, starts: Sequence[int], shape: Shape) -> "View":
+        offset = sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
+        return View(self.at + offset, shape, self.strides)
+
+    def sliced(self, axis: int, start: int, size: int) -> "View":
+        shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
+        return View(self.at + start * self.strides[axis], shape, self.strides)
+
+    def reshaped(self, shape: Shape) -> "View | None":
+        """The same values in another shape, if that needs no copy."""
+        if shape == self.shape:
+            return self
+        runs: list[tuple[int, int]] = []
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if runs and runs[-1][1] == size * stride:
+                runs[-1] = (runs[-1][0] * size, stride)
+            elif size > 1:
+                runs.append((size, stride))
+        strides, left, stride = [], 1, 1
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return View(self.at, shape, tuple(reversed(strides)))
+
+
+def row_major(shape: Shape, buffer: Buffer | None = None) -> View:
+    """Caffe's layout, in a new buffer unless one is given."""
+    strides, count = [], 1
+    for size in reversed(shape):
+        strides.append(count)
+        count *= size
+    return View(Pointer(buffer or Buffer(count)), shape, tuple(reversed(strides)))
+
+
+def channels_last(shape: Shape, multiple: int = LANES) -> View:
+    """A new image whose pixels have room for a multiple of `multiple` channels."""
+    n, c, h, w = shape
+    step = round_up(c, multiple)
+    if step % 128 == 0 and multiple > 1:
+        step += 16  # or neighbouring pixels would compete for the same few cache sets
+    return View(Pointer(Buffer(n * h * w * step)), shape, (h * w * step, 1, w * step, step))
+
+
+def offsets(shape: Shape, strides: Shape) -> Offsets:
+    """The offset of each element of a view, in row-major order."""
+    return Offsets(shared_table((shape, strides), lambda: _offset_table(shape, strides)))
+
+
+def _offset_table(shape: Shape, strides: Shape) -> Array:
+    if sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) >= 1 << 31:
+        raise LimitError(f"A padded array of shape {shape} is past the limit of 2**31 values.")
+    limits.require_memory(8 * math.prod(shape))
+    table = np.zeros(1, np.int32)
+    for size, stride in zip(shape, strides, strict=True):
+        if size > 1:
+            table = np.add.outer(table, np.arange(size, dtype=np.int32) * stride).ravel()
+    return table

@@ -1,0 +1,32 @@
+"""2-D pooling, with a thread for each value that is written."""
+
+import math
+
+from ...maths.window import LOWEST, Window
+from ...runtime.device import Array, Shape
+from .launch import launch
+
+
+def max_pool(x: Array, window: Window, y: Array, cells: Array) -> None:
+    sizes = _geometry(x, window, y)
+    launch("pooling.max_pool", x.dtype, y.size, y.size, *sizes, x, LOWEST, y, cells)
+
+
+def max_pool_backward(dy: Array, cells: Array, dx: Array) -> None:
+    dx.fill(0)
+    arguments = (math.prod(dy.shape[2:]), math.prod(dx.shape[2:]), dy, cells, dx)
+    launch("pooling.max_pool_backward", dy.dtype, dy.size, dy.size, *arguments)
+
+
+def average_pool(x: Array, window: Window, divisors: Array, y: Array) -> None:
+    sizes = _geometry(x, window, y)
+    launch("pooling.average_pool", x.dtype, y.size, y.size, *sizes, x, divisors, y)
+
+
+def average_pool_backward(dy: Array, window: Window, divisors: Array, dx: Array) -> None:
+    sizes = _geometry(dx, window, dy)
+    launch("pooling.average_pool_backward", dy.dtype, dx.size, dx.size, *sizes, dy, divisors, dx)
+
+
+def _geometry(x: Array, window: Window, y: Array) -> Shape:
+    return (*x.shape[2:], *y.shape[2:], *window.kernel, *window.stride, *window.pad)

@@ -1,1 +1,0 @@
-"""The GPU forms of `caffe_py.kernels`, which documents each function."""

@@ -1,0 +1,1 @@
+"""Data sets on disk: annotations, lists of images, databases and their records."""

@@ -1,0 +1,1 @@
+"""Arithmetic that layers share, as array code for NumPy and CuPy."""

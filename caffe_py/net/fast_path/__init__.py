@@ -1,0 +1,1 @@
+"""Runs a whole pass as fused programs, without anyone being able to tell."""

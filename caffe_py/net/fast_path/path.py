@@ -1,0 +1,109 @@
+"""A whole-net pass: runs of describable layers become fused programs, and the rest run as usual."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ...backends.workspace import Workspace
+from ...blob import Blob
+from ...plan.ops import Op
+from ...runtime.turns import Turns
+from ..node import Node
+
+if TYPE_CHECKING:
+    from .segment import Segment
+
+
+class FastPath:
+    def __init__(
+        self, nodes: list[Node], outputs: list[Blob], turns: Turns, workspace: Workspace
+    ) -> None:
+        self._nodes, self._outputs = nodes, outputs
+        self._shared = turns, workspace
+        self._inputs = [blob for node in nodes if node.type == "Input" for blob in node.top]
+        self._input_shapes = [blob.shape for blob in self._inputs]
+        self.stages: list[Segment | Node] = []
+        self._segments: list[Segment] = []
+        self._prefix: FastPath | None = None
+        """For the first layers alone, as in feature extraction."""
+
+    def run(self, keep: Sequence[Blob]) -> float:
+        """Run the net and return the objective. `keep` will certainly be read afterwards."""
+        if not self.stages:
+            self._divide()
+        self._input_shapes = [blob.shape for blob in self._inputs]
+        for blob in keep:
+            for segment in self._segments:
+                segment.skipped.expect_read(blob.data_memory)
+        return sum([stage.forward() for stage in self.stages], 0.0)
+
+    def prefix(self, last: int) -> "FastPath | None":
+        """A path that is ready to run the layers up to `last`, unless that is a new request.
+
+        Planning would not pay for a script that asks for each layer in turn.
+        """
+        if self._prefix is None or len(self._prefix._nodes) != last + 1:
+            self.settle()
+            self._prefix = FastPath(self._nodes[: last + 1], self._nodes[last].top, *self._shared)
+            return None
+        self._prefix.discard()
+        self.settle(and_prefix=False)
+        return self._prefix
+
+    def discard(self) -> None:
+        """Give up the values that the last pass skipped, because another pass follows."""
+        if self._prefix:
+            self._prefix.discard()
+        for segment in self._segments:
+            segment.skipped.discard()
+
+    def settle(self, and_prefix: bool = True) -> None:
+        """Leave every blob and layer as a layer-by-layer pass would have."""
+        if self._prefix and and_prefix:
+            self._prefix.settle()
+        for segment in self._segments:
+            segment.skipped.fill()
+            segment.skipped.shapes_are_stale = True
+
+    def before_reshape(self) -> None:
+        """What follows a resized input loses its meaning. Every other blob keeps its values."""
+        if self._prefix:
+            self._prefix.before_reshape()
+        shapes = zip(self._inputs, self._input_shapes, strict=True)
+        resized = {blob for blob, shape in shapes if blob.shape != shape}
+        for node in self._nodes:
+            if not resized.isdisjoint(node.bottom):
+                resized.update(node.top)
+        for segment in self._segments:
+            follows = [not resized.isdisjoint(node.bottom) for node in segment.nodes]
+            if all(follows):
+                segment.skipped.discard()
+                for node in segment.nodes:
+                    node.forget_forward()
+            elif any(follows):
+                segment.skipped.fill()
+            segment.skipped.shapes_are_stale = True
+
+    def reset(self) -> None:
+        """Start anew, because blobs are about to get other storage."""
+        self.settle()
+        self.stages, self._segments, self._prefix = [], [], None
+
+    def _divide(self) -> None:
+        from .segment import Segment, description_of  # imports Numba
+
+        described: list[tuple[Node, Op | None]] = [(n, description_of(n)) for n in self._nodes]
+        runs = [
+            (fused, [node for node, _ in run])
+            for fused, run in itertools.groupby(described, key=lambda pair: pair[1] is not None)
+        ]
+        read_later = {blob.data_memory for blob in self._outputs}
+        stages: list[Segment | Node] = []
+        for fused, nodes in reversed(runs):
+            if fused:
+                self._segments.append(Segment(nodes, read_later, *self._shared))
+                stages.append(self._segments[-1])
+            else:
+                stages += [node for node in reversed(nodes) if node.type != "Input"]
+            read_later.update(blob.data_memory for node in nodes for blob in node.bottom)
+        self.stages = stages[::-1]

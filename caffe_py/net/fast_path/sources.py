@@ -1,0 +1,81 @@
+"""Notices changes to the inputs and weights of a fused pass, and remembers what they were."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ...runtime.compilation import jit
+from ...runtime.device import Array
+from ...runtime.memory import Access, Memory
+from ...runtime.threads import parallel_for
+
+
+class Sources:
+    """A copy is taken only when somebody may be about to write: an untouched net pays nothing."""
+
+    def __init__(self, inputs: Iterable[Memory], weights: Iterable[Memory]) -> None:
+        self._inputs, self._weights = set(inputs), set(weights)
+        self.earlier: dict[Memory, Array] = {}
+        """What the last pass saw in each memory that may have changed since."""
+        self.needs_inputs = False
+        """Whether the last pass may have to be repeated."""
+        self._spare: dict[Memory, Array] = {}
+        self._weights_were_written = False
+        for memory in self._inputs | self._weights:
+            memory.observe(self)
+        for memory in self._weights:
+            if memory.is_lent:
+                self.remember(memory)
+
+    def before(self, access: Access, memory: Memory) -> None:
+        if access is Access.READ or access is Access.RESHAPE:
+            return
+        is_weight = memory in self._weights
+        if is_weight and access is Access.WRITE:
+            self._weights_were_written = True
+        if self.needs_inputs or (is_weight and not self._weights_were_written):
+            self.remember(memory)
+
+    def remember(self, memory: Memory) -> Array:
+        if memory not in self.earlier:
+            copy = self._spare.pop(memory, None)
+            if copy is None or copy.size != memory.size:
+                copy = np.empty(memory.size, memory.dtype)
+            copy[:] = memory.peek()
+            self.earlier[memory] = copy
+        return self.earlier[memory]
+
+    def weights_changed(self) -> bool:
+        """Whether any weight differs from what it was when this object was made."""
+        return self._weights_were_written or any(
+            not _same_bits(memory.peek(), copy)
+            for memory, copy in self.earlier.items()
+            if memory in self._weights
+        )
+
+    def begin_pass(self) -> None:
+        for memory in list(self.earlier):
+            if memory in self._inputs:
+                self._spare[memory] = self.earlier.pop(memory)
+            elif not memory.is_lent:
+                del self.earlier[memory]
+        for memory in self._inputs:
+            if memory.is_lent:
+                self.remember(memory)
+        self.needs_inputs = True
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    differs = np.zeros(1, np.bool_)
+    parallel_for(_compare, a.size, a.view(np.uint32), b.view(np.uint32), differs, work=a.size // 2)
+    return not differs[0]
+
+
+@jit
+def _compare(start: int, stop: int, a: Array, b: Array, differs: Array) -> None:
+    a, b = a[start:stop], b[start:stop]
+    bits = np.uint32(0)
+    for i in range(len(a)):
+        bits |= a[i] ^ b[i]
+    if bits:
+        differs[0] = True

@@ -1,0 +1,1 @@
+"""What any computation runs on: devices, memory, threads, compilation, files and extras."""

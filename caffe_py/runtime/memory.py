@@ -1,0 +1,146 @@
+"""Flat storage with a host copy and a device copy, moved only when the other side asks."""
+
+import enum
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .. import limits
+from .device import CPU, Array, Device
+
+
+class Access(enum.Enum):
+    READ = enum.auto()
+    WRITE = enum.auto()
+    LEND = enum.auto()
+    """A user gets a view, and may read or write through it at any later time."""
+    RESHAPE = enum.auto()
+    """A blob that uses the memory is about to change its shape."""
+
+
+class Observer(Protocol):
+    def before(self, access: Access, memory: "Memory") -> None: ...
+
+
+class Memory:
+    """What a blob's data or diff is stored in. Blobs that share storage hold the same object."""
+
+    def __init__(self, size: int, dtype: DTypeLike) -> None:
+        self.size = size
+        self.dtype = np.dtype(dtype)
+        self.initializer: Callable[[], Array] | None = None
+        """Gives the first contents when they are first needed. Without one they are zeros."""
+        self._observers: list[weakref.ref[Observer]] = []
+        self._forget_contents()
+
+    def _forget_contents(self) -> None:
+        self._host: Array | None = None
+        self._remote: Any = None
+        self._remote_device = CPU
+        self._host_is_current = True
+        self._remote_is_current = False
+        self._loan: Callable[[], Array | None] = lambda: None
+
+    def observe(self, observer: Observer) -> None:
+        """Tell `observer` of each access beforehand, for as long as it lives."""
+        others = [ref for ref in self._observers if ref() not in (None, observer)]
+        self._observers = [*others, weakref.ref(observer)]
+
+    def reserve(self, size: int) -> None:
+        """Make room for a new shape of `size` values. As in Caffe, growing loses the contents."""
+        self._announce(Access.RESHAPE)
+        if size > self.size:
+            self._announce(Access.WRITE)
+            self.size, self.initializer = size, None
+            self._forget_contents()
+
+    def read(self, device: Device) -> Array:
+        self._announce(Access.READ)
+        return self._on(device)
+
+    def write(self, device: Device) -> Array:
+        self._announce(Access.WRITE)
+        array = self._on(device)
+        self._host_is_current, self._remote_is_current = not device.is_gpu, device.is_gpu
+        return array
+
+    def lend(self) -> Array:
+        """A host view for a user. `is_lent` holds while it, or any view of it, is alive."""
+        self._announce(Access.LEND)
+        host = self.peek()
+        self._remote_is_current = False
+        loan = self._loan()
+        if loan is None:
+            # Behind a memoryview, the loan is the base of every view made from it.
+            loan = np.frombuffer(host.data, self.dtype)
+            self._loan = weakref.ref(loan)
+        return loan
+
+    @property
+    def is_lent(self) -> bool:
+        return self._loan() is not None
+
+    def refresh_views(self) -> None:
+        """Let users' views show what the device has written."""
+        if not self._host_is_current and self.is_lent:
+            self.peek()
+
+    def peek(self) -> Array:
+        """The host copy, without telling the observers."""
+        if self._host is None:
+            limits.require_memory(self.size * self.dtype.itemsize)
+            host = np.zeros(self.size, self.dtype)
+            if self.initializer is not None and self._host_is_current:
+                host[:] = self.initializer().ravel()
+            self._host = host  # only now, in case the initializer is interrupted
+        if not self._host_is_current:
+            self._host[:] = self._remote_device.xp.asnumpy(self._remote)
+            self._note_copy()
+        return self._host
+
+    def adopt(self, contents: Array) -> None:
+        """Take a flat host array as the storage, without telling the observers."""
+        self._forget_contents()
+        self._host, self.size = contents, contents.size
+
+    @contextmanager
+    def standing_in(self, contents: Array) -> Iterator[None]:
+        """Hold `contents` for a while, unobserved, and then be as before."""
+        saved = vars(self).copy()
+        try:
+            self.adopt(contents)
+            self._observers = []
+            yield
+        finally:
+            vars(self).update(saved)
+
+    def _on(self, device: Device) -> Array:
+        if not device.is_gpu:
+            return self.peek()
+        if device is not self._remote_device or not self._remote_is_current:
+            self._upload(device)
+        remote: Array = self._remote
+        return remote
+
+    def _upload(self, device: Device) -> None:
+        if self._host is None and self._remote is None and self.initializer is None:
+            self._remote = device.xp.zeros(self.size, self.dtype)
+        elif device is self._remote_device:
+            self._remote.set(self.peek())
+        else:
+            self._remote = device.xp.asarray(self.peek())
+        self._remote_device = device
+        self._note_copy()
+
+    def _note_copy(self) -> None:
+        """Both sides agree now, but a user who holds a view may yet write, and then drop it."""
+        self._host_is_current, self._remote_is_current = True, not self.is_lent
+
+    def _announce(self, access: Access) -> None:
+        for ref in self._observers:
+            if (observer := ref()) is not None:
+                observer.before(access, self)

@@ -1,0 +1,59 @@
+"""A kernel runs whatever state Numba's cache is in."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+KERNEL = """
+from caffe_py.runtime.compilation import jit
+from caffe_py.backends.cpu.simd import total, zeros
+
+@jit
+def kernel(x):
+    return total(zeros(4) + x)
+"""
+FULL_DISK = """
+import resource, signal
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "mine.py").write_text(KERNEL)
+
+    def run(before="", expected=8, **environment):
+        environment |= {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONDONTWRITEBYTECODE": "1"}
+        script = f"{before}\nimport mine\nassert mine.kernel(2.0) == {expected}"
+        command = [sys.executable, "-c", script]
+        subprocess.run(command, cwd=tmp_path, env=os.environ | environment, check=True)
+
+    return run
+
+
+def test_empty_files_are_written_anew(run, tmp_path):
+    run()
+    for pattern in ("*.nbc", "*.nbi"):
+        (path,) = tmp_path.rglob(pattern)
+        path.write_bytes(b"")
+        run()
+        assert path.stat().st_size
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on files' sizes")
+def test_a_full_disk_neither_stops_a_kernel_nor_revives_an_old_one(run, tmp_path):
+    run()
+    (tmp_path / "mine.py").write_text(KERNEL.replace("+ x", "+ 3 * x"))
+    run(FULL_DISK, expected=24)
+    run(expected=24)
+
+
+def test_disabling_numba_leaves_our_kernels_compiled(run):
+    users = """
+import numba, numpy, caffe_py.backends.cpu.kernels.channels, caffe_py.backends.cpu.scheduler
+assert caffe_py.backends.cpu.kernels.channels.moments(numpy.ones((1, 1, 2)))[0] == 1
+assert numba.njit(own := lambda: 0) is own"""
+    run(users, NUMBA_DISABLE_JIT="1")
