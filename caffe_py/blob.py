@@ -18,6 +18,14 @@ from .runtime.turns import Turns
 _AT_ONCE = nullcontext()
 
 
+def nchw(shape: Shape) -> tuple[int, int, int, int]:
+    """As four axes; missing ones at the back are 1."""
+    if len(shape) > 4:
+        raise ShapeError(f"Expected at most four axes, but found the shape {shape}.")
+    num, channels, height, width = (*shape, 1, 1, 1, 1)[:4]
+    return num, channels, height, width
+
+
 class Blob:
     """Values and gradients of one shape, allocated on first use.
 
@@ -143,11 +151,7 @@ class Blob:
 
     @property
     def nchw(self) -> tuple[int, int, int, int]:
-        """The shape as four axes; missing ones at the back are 1."""
-        if self.ndim > 4:
-            raise ShapeError(f"Expected at most four axes, but found the shape {self.shape}.")
-        num, channels, height, width = (*self.shape, 1, 1, 1, 1)[:4]
-        return num, channels, height, width
+        return nchw(self.shape)
 
     @property
     def num(self) -> int:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
 from .blob import Blob
 from .maths.fillers import Filler
-from .plan.ops import Op
+from .plan.ops import Op, Weight
 from .proto.caffe_pb2 import FillerParameter, LayerParameter
 from .runtime import device
 from .runtime.device import Shape
@@ -75,6 +75,8 @@ class Layer:
     learns_by_gradient: ClassVar[bool] = True
     """False for parameters that the layer updates itself, such as BatchNorm's statistics."""
 
+    role: ClassVar[Literal["input", "data", "split", "silence"] | None] = None
+    """For the layers that only connect a net: to the caller, to a data set, or within itself."""
     has_own_threads: ClassVar[bool] = False
     """Whether `forward` may wait for other threads that use its blobs."""
 
@@ -119,6 +121,11 @@ class Layer:
         self.blobs.append(blob)
         return blob
 
+    def weight(self, index: int) -> Weight:
+        """A parameter for an operator, which does not read or fill it yet."""
+        blobs, name = self.blobs, f"{self.layer_param.name}.{index}"
+        return Weight(name, blobs[index].shape, lambda: blobs[index].host_array())
+
     def check_sources(self, types: Sequence[str]) -> None:
         """Refuse a bottom by the type of the layer that computes it. Splits are looked through."""
 
@@ -149,6 +156,11 @@ class Layer:
         an input can change. It promises that `forward` has no state and no side effect.
         """
         return None
+
+    def multiply_adds(self, bottom: Blobs, top: Blobs) -> int:
+        """With a matrix or kernel of weights, in one forward pass."""
+        op = self.describe(bottom, top)
+        return op.multiply_adds(*(blob.shape for blob in bottom)) if op else 0
 
     def resume(self, passes: int) -> None:
         """Take the state that `passes` forward passes would have left, when training resumes."""

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from caffe_py.backends.cpu.kernels.channels import affine, blend, moments, sums
 from caffe_py.blob import Blob
-from caffe_py.errors import ModelError, ShapeError
+from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs, Layer, between
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import TEST, FillerParameter, LayerParameter
 from caffe_py.registry import register
 from caffe_py.runtime.device import Array, array_module
 
-from .support import KeptInput, ShapePreserving, require_channels
+from .support import KeptInput, ShapePreserving, fit, require_channels
 
 
 class _Standardizing(ShapePreserving):
@@ -236,12 +236,13 @@ class MVN(_Standardizing):
     """y = (x - mean) / (deviation + eps) over each plane, or each sample if `across_channels`."""
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        if bottom[0].ndim == 0:
-            raise ShapeError("Expected at least one axis, but found a scalar.")
-        top[0].reshape(*bottom[0].nchw)
+        param = self.layer_param.mvn_param
+        eps = param.eps if param.normalize_variance else None
+        self.op = ops.Standardize(1 if param.across_channels else 2, eps)
+        fit(top, self.op, bottom)
 
     def _grouped(self, array: Array) -> Array:
-        split = 1 if self.layer_param.mvn_param.across_channels else 2
+        split = self.op.axis
         return array.reshape(1, math.prod(array.shape[:split]), math.prod(array.shape[split:]))
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
@@ -257,6 +258,4 @@ class MVN(_Standardizing):
         return of_shift, of_gain * self.layer_param.mvn_param.normalize_variance
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        param = self.layer_param.mvn_param
-        eps = param.eps if param.normalize_variance else None
-        return ops.Standardize(1 if param.across_channels else 2, eps)
+        return self.op

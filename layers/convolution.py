@@ -3,15 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from caffe_py import limits
 from caffe_py.backends.cpu.kernels.convolution import (
     add_weight_gradient,
     convolve,
     convolve_transposed,
-    suits_phases,
 )
-from caffe_py.blob import Blob
-from caffe_py.errors import LimitError, ModelError, ShapeError
+from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, at_least, exactly
 from caffe_py.maths.columns import fold, unfold
 from caffe_py.maths.window import Window
@@ -19,7 +16,7 @@ from caffe_py.plan import ops
 from caffe_py.registry import register
 from caffe_py.runtime.device import Array, Shape
 
-from .support import per_axis, require_window
+from .support import fit, per_axis, require_window
 
 
 class _Windowed(Layer):
@@ -39,28 +36,17 @@ class _Windowed(Layer):
             raise ModelError("kernel_size must be given, and it, stride and dilation be above 0.")
         require_window(self.window)
 
-    def _output_shape(self, bottom: Blob, channels: int) -> Shape:
-        expected = (self.channels, len(self.window.kernel))
-        size = bottom.shape[self.axis + 1 :]
-        if (*bottom.shape[self.axis : self.axis + 1], len(size)) != expected:
-            raise ShapeError(
-                f"Expected {expected[0]} channels and {expected[1]} spatial axes, "
-                f"but found the shape {bottom.shape}."
-            )
-        output_size = self._output_size(size)
-        if min((*size, *output_size), default=1) < 1:
-            raise ShapeError(f"The input of size {size} is too small for {self.window}.")
-        shape = (*bottom.shape[: self.axis], channels, *output_size)
-        if math.prod(padded := self._padded(bottom.shape, shape)) > limits.BLOB_ELEMENTS:
-            raise LimitError(
-                f"A sample is padded to {padded}; the limit is {limits.BLOB_ELEMENTS:,} values."
-            )
-        return shape
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        for blob in bottom:
+            if blob.ndim != self.axis + 1 + len(self.window.kernel):
+                raise ShapeError(
+                    f"Expected {self.channels} channels and {len(self.window.kernel)} spatial "
+                    f"axes, but found the shape {blob.shape}."
+                )
 
     def _padded(self, source: Shape, target: Shape) -> Shape:
         """One sample of the side that the window slides over."""
-        channels, *size = source[self.axis :]
-        return (channels, *(n + 2 * pad for n, pad in zip(size, self.window.pad, strict=True)))
+        return source[self.axis], *self.window.padded(source[self.axis + 1 :])
 
     def working_values(self, bottom: Blobs, top: Blobs) -> int:
         samples = math.prod(bottom[0].shape[: self.axis])
@@ -70,9 +56,6 @@ class _Windowed(Layer):
             windows = self.window._replace(pad=(0,) * len(padded[1:])).output_size(padded[1:])
             values += math.prod((padded[0], *self.window.kernel, *windows))
         return values
-
-    def _output_size(self, size: Shape) -> Shape:
-        return self.window.output_size(size)
 
     def _batched(self, array: Array) -> Array:
         return array.reshape(math.prod(array.shape[: self.axis]), *array.shape[self.axis :])
@@ -86,8 +69,9 @@ class Im2col(_Windowed):
     works_in_place = False
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        channels = self.channels * math.prod(self.window.kernel)
-        top[0].reshape(*self._output_shape(bottom[0], channels))
+        super().reshape(bottom, top)
+        outputs = self.channels * math.prod(self.window.kernel)
+        top[0].reshape(*ops.slid(self.window, bottom[0].shape, self.channels, outputs))
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         unfold(self._batched(bottom[0].array), self.window, out=top[0].writable_array())
@@ -107,6 +91,7 @@ class Convolution(_Windowed):
 
     bottom_count = top_count = at_least(1)
     works_in_place = False
+    operator: type[ops.Convolution | ops.Deconvolution] = ops.Convolution
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         super().setup(bottom, top)
@@ -124,6 +109,8 @@ class Convolution(_Windowed):
         self.add_parameter((*self._filter_counts(), *self.window.kernel), param.weight_filler)
         if param.bias_term:
             self.add_parameter((self.outputs,), param.bias_filler)
+        bias = self.weight(1) if param.bias_term else None
+        self.op = self.operator(self.weight(0), bias, self.window, self.groups)
 
     def _groups(self) -> int:
         return self.layer_param.convolution_param.group
@@ -132,8 +119,8 @@ class Convolution(_Windowed):
         return self.outputs, self.channels // self.groups
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        for source, target in zip(bottom, top, strict=True):
-            target.reshape(*self._output_shape(source, self.outputs))
+        super().reshape(bottom, top)
+        fit(top, self.op, bottom)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         bias = self.blobs[1].array if len(self.blobs) > 1 else None
@@ -159,15 +146,8 @@ class Convolution(_Windowed):
     def _add_weight_gradient(self, x: Array, dy: Array) -> None:
         add_weight_gradient(x, dy, self.window, self.groups, self.blobs[0].writable_grad())
 
-    operator: type[ops.Convolution | ops.Deconvolution] = ops.Convolution
-
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        bias = self.blobs[1].host_array() if len(self.blobs) > 1 else None
-        each = self.operator(self.blobs[0].host_array(), bias, self.window, self.groups)
-        is_plain = (len(bottom), self.axis, bottom[0].ndim) == (1, 1, 4)
-        if self.operator is ops.Deconvolution and not suits_phases(self.window):
-            is_plain = False
-        return each if is_plain else ops.GeneralConvolution(each, self.axis)
+        return self.op
 
 
 @register("ConvolutionDepthwise")
@@ -189,9 +169,6 @@ class Deconvolution(Convolution):
 
     def _filter_counts(self) -> Shape:
         return self.channels, self.outputs // self.groups
-
-    def _output_size(self, size: Shape) -> Shape:
-        return self.window.input_size(size)
 
     def _padded(self, source: Shape, target: Shape) -> Shape:
         return super()._padded(target, source)

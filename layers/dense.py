@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from caffe_py.errors import ModelError, ShapeError
+from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.plan import ops
 from caffe_py.registry import register
 from caffe_py.runtime.chunks import add_to_rows, take_rows
 from caffe_py.runtime.device import Array
 
-from .support import as_indices
+from .support import as_indices, fit
 
 
 @register("InnerProduct")
@@ -33,16 +33,14 @@ class InnerProduct(Layer):
         self.add_parameter(shape[::-1] if self.transposed else shape, param.weight_filler)
         if param.bias_term:
             self.add_parameter((self.outputs,), param.bias_filler)
+        stored, self._bias = self.weight(0), self.weight(1) if param.bias_term else None
+        self._weights = ops.Weight(stored.name, shape, lambda: self._by_output(stored.read()))
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        shape = bottom[0].shape
-        self.axis = bottom[0].axis(self.layer_param.inner_product_param.axis)
-        if (inputs := math.prod(shape[self.axis :])) != self.inputs:
-            raise ShapeError(
-                f"Its weights take {self.inputs:,} inputs, but the shape {shape} gives {inputs:,}."
-            )
-        self.rows = math.prod(shape[: self.axis])
-        top[0].reshape(*shape[: self.axis], self.outputs)
+        axis = bottom[0].axis(self.layer_param.inner_product_param.axis)
+        self.op = ops.Dense(self._weights, self._bias, axis)
+        self.rows = math.prod(bottom[0].shape[:axis])
+        fit(top, self.op, bottom)
 
     def _by_output(self, weights: Array) -> Array:
         return weights.T if self.transposed else weights
@@ -66,8 +64,7 @@ class InnerProduct(Layer):
             self.xp.matmul(dy, self._by_output(self.blobs[0].array), out=dx)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        bias = self.blobs[1].host_array() if len(self.blobs) > 1 else None
-        return ops.Dense(self._by_output(self.blobs[0].host_array()), bias, self.axis)
+        return self.op
 
 
 @register("Embed")
@@ -87,7 +84,8 @@ class Embed(Layer):
             self.add_parameter((self.outputs,), param.bias_filler)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        top[0].reshape(*bottom[0].shape, self.outputs)
+        self.op = ops.Lookup(*map(self.weight, range(len(self.blobs))))
+        fit(top, self.op, bottom)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         y = top[0].writable_array().reshape(bottom[0].count, self.outputs)
@@ -109,4 +107,4 @@ class Embed(Layer):
         return False
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Lookup(*(blob.host_array() for blob in self.blobs))
+        return self.op

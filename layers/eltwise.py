@@ -9,12 +9,12 @@ from typing import Literal
 from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs, Layer, at_least, exactly
 from caffe_py.plan import ops
-from caffe_py.proto.caffe_pb2 import EltwiseParameter, LayerParameter
+from caffe_py.proto.caffe_pb2 import EltwiseParameter, LayerParameter, ReductionParameter
 from caffe_py.registry import register
 from caffe_py.runtime.chunks import accumulate, combine
 from caffe_py.runtime.device import Array
 
-from .support import KeptInput, require_same_shape
+from .support import KeptInput, fit
 
 
 class _Eltwise(Layer):
@@ -34,8 +34,7 @@ class _Eltwise(Layer):
         self._first = KeptInput()
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        require_same_shape(bottom)
-        top[0].reshape(*bottom[0].shape)
+        top[0].reshape(*ops.common(*[blob.shape for blob in bottom]))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         for i in reversed(range(len(bottom))):
@@ -108,6 +107,14 @@ def choose_eltwise(param: LayerParameter) -> Layer:
     }[param.eltwise_param.operation](param)
 
 
+_REDUCTIONS: dict[int, Literal["sum", "mean", "magnitudes", "squares"]] = {
+    ReductionParameter.SUM: "sum",
+    ReductionParameter.MEAN: "mean",
+    ReductionParameter.ASUM: "magnitudes",
+    ReductionParameter.SUMSQ: "squares",
+}
+
+
 @register("Reduction")
 class Reduction(Layer):
     """coeff times the sum, mean, sum of magnitudes or sum of squares over the axes from `axis`."""
@@ -118,7 +125,8 @@ class Reduction(Layer):
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         param, shape = self.layer_param.reduction_param, bottom[0].shape
         axis = bottom[0].axis(param.axis)
-        top[0].reshape(*shape[:axis])
+        self.op = ops.Reduce(_REDUCTIONS[param.operation], axis, param.coeff)
+        fit(top, self.op, bottom)
         self.view = top[0].count, math.prod(shape[axis:])
         self.factor = param.coeff / (max(self.view[1], 1) if param.operation == param.MEAN else 1)
 
@@ -137,11 +145,4 @@ class Reduction(Layer):
                 dx *= self.xp.sign(x) if param.operation == param.ASUM else 2 * x
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        param = self.layer_param.reduction_param
-        methods: dict[int, Literal["sum", "mean", "magnitudes", "squares"]] = {
-            param.SUM: "sum",
-            param.MEAN: "mean",
-            param.ASUM: "magnitudes",
-            param.SUMSQ: "squares",
-        }
-        return ops.Reduce(methods[param.operation], bottom[0].axis(param.axis), param.coeff)
+        return self.op

@@ -13,6 +13,7 @@ from caffe_py.runtime.chunks import accumulate
 class Input(Layer):
     """Tops that the user fills. The file gives one shape for all, one for each, or none."""
 
+    role = "input"
     bottom_count = exactly(0)
     top_count = at_least(1)
 
@@ -28,6 +29,7 @@ class Input(Layer):
 class Split(Layer):
     """Each top shares the bottom's values; backward sums their gradients."""
 
+    role = "split"
     bottom_count = exactly(1)
     top_count = at_least(1)
     works_in_place = False
@@ -44,4 +46,4 @@ class Split(Layer):
             accumulate(self.xp.add, (branch.grad for branch in top), bottom[0].writable_grad())
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Identity()
+        return ops.Identity(copies=len(top))

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from caffe_py.backends.cpu.kernels.pooling import (
     max_pool_backward,
 )
 from caffe_py.blob import Blob
-from caffe_py.errors import ModelError, ShapeError
+from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs, Layer, between, exactly
 from caffe_py.maths.columns import unfold
 from caffe_py.maths.window import Window
@@ -23,17 +24,7 @@ from caffe_py.registry import register
 from caffe_py.runtime import random
 from caffe_py.runtime.device import Array, Shape, array_module
 
-from .support import per_axis, require_image, require_window
-
-
-def _pooled_size(window: Window, size: Shape, round_up: bool) -> Shape:
-    pooled = window.output_size(size, round_up)
-    if any(window.pad):  # only then does Caffe drop a last window that starts past the input
-        axes = zip(pooled, size, window.stride, window.pad, strict=True)
-        pooled = tuple(count - ((count - 1) * step >= n + pad) for count, n, step, pad in axes)
-    if min(*pooled, *size) < 1:
-        raise ShapeError(f"The input of size {size} is too small for the kernel {window.kernel}.")
-    return pooled
+from .support import fit, per_axis, require_image, require_window
 
 
 class _Max:
@@ -132,8 +123,6 @@ _Pooler = _Max | _Average | _Expectation
 
 
 def _pooler(method: int, phase: int, window: Window) -> _Pooler:
-    if any(pad >= kernel for pad, kernel in zip(window.pad, window.kernel, strict=True)):
-        raise ShapeError(f"The padding {window.pad} must be less than the kernel {window.kernel}.")
     if method == PoolingParameter.MAX:
         return _Max(window)
     if method != PoolingParameter.STOCHASTIC:
@@ -158,9 +147,9 @@ class Pooling(Layer):
         param = self.layer_param.pooling_param
         kernel, pad = per_axis(param, "kernel_size", 2, 0), per_axis(param, "pad", 2, 0)
         stride = per_axis(param, "stride", 2, 1)
-        self.window = None if param.global_pooling else Window(kernel, stride, pad, (1, 1))
+        self.window = window = None if param.global_pooling else Window(kernel, stride, pad, (1, 1))
         require_window((kernel, stride, pad))
-        self.round_up = param.ceil_mode and param.round_mode == param.CEIL
+        round_up = param.ceil_mode and param.round_mode == param.CEIL
         if param.global_pooling and (kernel, stride, pad) != ((0, 0), (1, 1), (0, 0)):
             raise ModelError("global_pooling takes no kernel size, stride or pad.")
         if not param.global_pooling and 0 in kernel + stride:
@@ -168,16 +157,17 @@ class Pooling(Layer):
         if len(top) > 1 and param.pool != param.MAX:
             raise ModelError("Only MAX pooling has a second top.")
         self._size: Shape = ()
+        methods: dict[int, Literal["max", "average"]] = {param.MAX: "max", param.AVE: "average"}
+        self.op: ops.Op = ops.Pool(methods.get(param.pool, "average_inside"), window, round_up)
+        if len(top) > 1:
+            self.op = ops.PoolWithPositions(window, round_up)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        num, channels, *_ = require_image(bottom[0])
+        fit(top, self.op, bottom)
         if (size := bottom[0].shape[2:]) != self._size:
-            window = self.window or Window(size, (1, 1), (0, 0), (1, 1))
-            self._pooled_size = _pooled_size(window, size, self.round_up)
+            window = self.window or Window.whole(size)
             self._pooler = _pooler(self.layer_param.pooling_param.pool, self.phase, window)
             self._size = size
-        for blob in top:
-            blob.reshape(num, channels, *self._pooled_size)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self._pooler.forward(bottom[0].array, top[0].writable_array())
@@ -191,14 +181,8 @@ class Pooling(Layer):
             self._pooler.backward(bottom[0].array, top[0].grad, bottom[0].writable_grad())
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
-        param = self.layer_param.pooling_param
-        if param.pool == param.STOCHASTIC:
-            return None
-        if len(top) > 1:
-            return ops.PoolWithPositions(self.window)
-        if param.pool == param.MAX:
-            return ops.Pool("max", self.window)
-        return ops.Pool("average" if param.pool == param.AVE else "average_inside", self.window)
+        is_stochastic = self.layer_param.pooling_param.pool == PoolingParameter.STOCHASTIC
+        return None if is_stochastic else self.op
 
 
 @register("SPP")
@@ -233,7 +217,7 @@ class SPP(Layer):
         pad = tuple((k * bins - n + 1) // 2 for k, n in zip(kernel, size, strict=True))
         window = Window(kernel, kernel, pad, (1, 1))
         pooler = _pooler(self.layer_param.spp_param.pool, self.phase, window)
-        return pooler, (*image.shape[:2], *_pooled_size(window, size, round_up=True))
+        return pooler, (*image.shape[:2], *window.pooled_size(size, round_up=True))
 
     def _parts(self, joined: Array) -> list[Array]:
         rows = joined.reshape(len(joined), sum(self._widths))

@@ -1,21 +1,16 @@
 """Layers that join, cut, repeat or reorder values without changing them."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 from caffe_py.blob import Blob
-from caffe_py.errors import ModelError, ShapeError, UnsupportedError
+from caffe_py.errors import ModelError, UnsupportedError
 from caffe_py.layer import Blobs, Layer, at_least, exactly
 from caffe_py.plan import ops
 from caffe_py.registry import register
 from caffe_py.runtime.chunks import copy, in_chunks
-from caffe_py.runtime.device import Array, Shape
+from caffe_py.runtime.device import Array
 
-from .support import ShapePreserving, share
-
-
-def _resized(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
+from .support import ShapePreserving, fit, share
 
 
 def _sections(whole: Array, axis: int, parts: Blobs) -> Iterator[tuple[Blob, Array]]:
@@ -44,13 +39,7 @@ class Concat(Layer):
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         param, first = self.layer_param.concat_param, bottom[0]
         self.axis = first.axis(param.concat_dim if param.HasField("concat_dim") else param.axis)
-        others = _resized(first.shape, self.axis, 0)
-        for blob in bottom:
-            if blob.ndim != first.ndim or _resized(blob.shape, self.axis, 0) != others:
-                raise ShapeError(
-                    f"The shapes {first.shape} and {blob.shape} differ outside axis {self.axis}."
-                )
-        top[0].reshape(*_resized(others, self.axis, sum(blob.shape[self.axis] for blob in bottom)))
+        fit(top, ops.Concat(self.axis), bottom)
         if len(bottom) == 1:
             share(top[0], first)
 
@@ -85,19 +74,10 @@ class Slice(Layer):
             raise ModelError(f"Give no slice_point, or {len(top) - 1} for the {len(top)} tops.")
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        param, shape = self.layer_param.slice_param, bottom[0].shape
+        param = self.layer_param.slice_param
         self.axis = bottom[0].axis(param.slice_dim if param.HasField("slice_dim") else param.axis)
-        length, points = shape[self.axis], list(param.slice_point)
-        if points:
-            sizes = [stop - start for start, stop in pairwise([0, *points, length])]
-            if min(sizes[:-1]) < 1 or sizes[-1] < 0:
-                raise ShapeError(f"The slice points {points} must rise, up to {length} in {shape}.")
-        elif length % len(top):
-            raise ShapeError(f"Axis {self.axis} of {shape} has no {len(top)} equal parts.")
-        else:
-            sizes = [length // len(top)] * len(top)
-        for part, size in zip(top, sizes, strict=True):
-            part.reshape(*_resized(shape, self.axis, size))
+        self.op = ops.Slice(self.axis, tuple(param.slice_point), len(top))
+        fit(top, self.op, bottom)
         if len(top) == 1:
             share(top[0], bottom[0])
 
@@ -112,7 +92,7 @@ class Slice(Layer):
                 copy(section, part.grad)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Slice(self.axis) if len(top) > 1 else ops.Identity()
+        return self.op if len(top) > 1 else ops.Identity()
 
 
 @register("Crop")
@@ -141,19 +121,15 @@ class Crop(Layer):
         return margin >= self._PADDED_INPUT_MARGIN
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        param, (source, reference) = self.layer_param.crop_param, bottom
+        param, source = self.layer_param.crop_param, bottom[0]
         axis = source.axis(param.axis)
         cropped = source.ndim - axis
-        if reference.ndim != source.ndim:
-            raise ShapeError(f"The shapes {source.shape} and {reference.shape} differ in rank.")
         if len(param.offset) not in (0, 1, cropped):
             raise ModelError(f"Give one offset, or one for each of the {cropped} cropped axes.")
-        self.offsets = (0,) * axis + (tuple(param.offset or [0]) * cropped)[:cropped]
-        shape = source.shape[:axis] + reference.shape[axis:]
-        self.region = tuple(slice(o, o + n) for o, n in zip(self.offsets, shape, strict=True))
-        if any(part.stop > size for part, size in zip(self.region, source.shape, strict=True)):
-            raise ShapeError(f"A crop of {shape} at {self.offsets} is outside {source.shape}.")
-        top[0].reshape(*shape)
+        offsets = (0,) * axis + (tuple(param.offset or [0]) * cropped)[:cropped]
+        self.op = ops.Crop(offsets, axis)
+        fit(top, self.op, bottom)
+        self.region = tuple(slice(o, o + n) for o, n in zip(offsets, top[0].shape, strict=True))
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         top[0].array = bottom[0].array[self.region]
@@ -166,7 +142,7 @@ class Crop(Layer):
             bottom[1].grad = 0
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Crop(self.offsets)
+        return self.op
 
 
 @register("Tile")
@@ -183,10 +159,11 @@ class Tile(Layer):
         axis = bottom[0].axis(param.axis)
         outer, size, inner = bottom[0].around(axis)
         self.view = outer, param.tiles, size * inner
-        top[0].reshape(*_resized(bottom[0].shape, axis, size * param.tiles))
+        self.op = ops.Tile(axis, param.tiles)
+        fit(top, self.op, bottom)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        once = bottom[0].array.reshape(_resized(self.view, 1, 1))
+        once = bottom[0].array.reshape(ops.resized(self.view, 1, 1))
         copy(top[0].writable_array().reshape(self.view), once)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
@@ -197,8 +174,7 @@ class Tile(Layer):
             )
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        param = self.layer_param.tile_param
-        return ops.Tile(bottom[0].axis(param.axis), param.tiles)
+        return self.op
 
 
 @register("ShuffleChannel")
@@ -206,13 +182,12 @@ class ShuffleChannel(ShapePreserving):
     """ShuffleNet's: view the channels as (group, rest), and transpose them."""
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self.groups = self.layer_param.shuffle_channel_param.group
+        groups = self.layer_param.shuffle_channel_param.group
         outer, channels, inner = bottom[0].around(1)
-        if self.groups < 1 or channels % self.groups:
-            raise ShapeError(f"group is {self.groups}, but must divide the {channels} channels.")
-        self.before = outer, self.groups, channels // self.groups, inner
-        self.after = outer, channels // self.groups, self.groups, inner
-        super().reshape(bottom, top)
+        self.op = ops.ShuffleChannels(groups, bottom[0].ndim)
+        fit(top, self.op, bottom)
+        self.before = outer, groups, channels // groups, inner
+        self.after = outer, channels // groups, groups, inner
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         shuffled = bottom[0].array.reshape(self.before).swapaxes(1, 2)
@@ -223,4 +198,4 @@ class ShuffleChannel(ShapePreserving):
             bottom[0].grad = top[0].grad.reshape(self.after).swapaxes(1, 2).reshape(top[0].shape)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.ShuffleChannels(self.groups)
+        return self.op

@@ -90,6 +90,9 @@ class _Recurrent(Layer):
         self._hidden_weights = self.add_parameter((width, self.size), param.weight_filler)
         self._carried = [Blob(dtype=self.dtype) for _ in range(self.state_count)]
 
+    def multiply_adds(self, bottom: Blobs, top: Blobs) -> int:
+        return math.prod(bottom[0].shape[:2]) * sum(b.count for b in self.blobs if b.ndim == 2)
+
     def _states(self, blobs: Blobs) -> Blobs:
         """Where the state comes from among the bottoms, or goes to among the tops."""
         return blobs[-self.exposed :] if self.exposed else self._carried

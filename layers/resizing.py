@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_py.errors import ModelError, ShapeError
+from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import LayerParameter, UpsampleParameter
@@ -12,7 +12,7 @@ from caffe_py.registry import register
 from caffe_py.runtime.chunks import assign, copy
 from caffe_py.runtime.device import Array, Shape
 
-from .support import as_indices, require_image, require_same_shape
+from .support import as_indices, fit
 
 
 def _factors(param: UpsampleParameter, default: int) -> Shape:
@@ -41,12 +41,12 @@ class NearestUpsample(Layer):
         param = self.layer_param.upsample_param
         if param.upsample_h or param.upsample_w or param.pad_out_h or param.pad_out_w:
             raise ModelError("Its fields are SegNet's, whose Upsample needs a mask as a bottom.")
-        self.factors = _factors(param, default=0)  # the ports disagree on a default
+        self.op = ops.Repeat(_factors(param, default=0))  # the ports disagree on a default
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        num, channels, height, width = require_image(bottom[0])
-        self.view = num * channels * height, self.factors[0], width, self.factors[1]
-        top[0].reshape(num, channels, height * self.factors[0], width * self.factors[1])
+        fit(top, self.op, bottom)
+        (num, channels, height, width), (down, across) = bottom[0].shape, self.op.factors
+        self.view = num * channels * height, down, width, across
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         rows, down, width, across = self.view
@@ -61,7 +61,7 @@ class NearestUpsample(Layer):
             assign(dx, _block_sums, top[0].grad.reshape(self.view))
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Repeat(self.factors)
+        return self.op
 
 
 class Unpooling(Layer):
@@ -73,17 +73,11 @@ class Unpooling(Layer):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         param = self.layer_param.upsample_param
-        require_same_shape(bottom)
-        num, channels, height, width = require_image(bottom[0])
         if bool(param.upsample_h) != bool(param.upsample_w):
             raise ModelError("Give both upsample_h and upsample_w, or neither.")
-        down, across = _factors(param, default=2)
-        top[0].reshape(
-            num,
-            channels,
-            param.upsample_h or height * down - param.pad_out_h,
-            param.upsample_w or width * across - param.pad_out_w,
-        )
+        size = (param.upsample_h, param.upsample_w) if param.upsample_h else None
+        self.op = ops.Unpool(_factors(param, default=2), (param.pad_out_h, param.pad_out_w), size)
+        fit(top, self.op, bottom)
 
     def _targets(self, bottom: Blobs, top: Blobs) -> Array:
         """Where each value goes in the flattened top."""
@@ -104,7 +98,7 @@ class Unpooling(Layer):
         return bottom_index == 0
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Unpool()
+        return self.op
 
 
 @register("Upsample")
@@ -146,18 +140,12 @@ class Interp(Layer):
         if min(param.zoom_factor, param.shrink_factor) < 1 or max(param.pad_beg, param.pad_end) > 0:
             raise ModelError("Its factors must be above 0, and pad_beg and pad_end at most 0.")
         # The fork's order of precedence: one factor, then the size, then both factors.
-        self.fixed_size = (param.height, param.width) if sized and zooms == shrinks else None
+        size = (param.height, param.width) if sized and zooms == shrinks else None
+        margins = -param.pad_beg, -param.pad_end
+        self.op = ops.Interpolate(margins, size, param.zoom_factor, param.shrink_factor)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        param = self.layer_param.interp_param
-        num, channels, *size = require_image(bottom[0])
-        cropped = [n + param.pad_beg + param.pad_end for n in size]
-        resized = self.fixed_size or [
-            (n - 1) // param.shrink_factor * param.zoom_factor + 1 for n in cropped
-        ]
-        if min(*cropped, *resized) < 1:
-            raise ShapeError(f"It cannot resize {cropped} pixels to {list(resized)}.")
-        top[0].reshape(num, channels, *resized)
+        fit(top, self.op, bottom)
 
     def _taps(self, size: int, resized: int) -> tuple[Array, Array, Array]:
         """For each output position, its two input neighbours and the weight of the second."""
@@ -193,5 +181,4 @@ class Interp(Layer):
             self.xp.matmul(rows.T, narrowed, out=bottom[0].writable_grad())
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        param = self.layer_param.interp_param
-        return ops.Interpolate((-param.pad_beg, -param.pad_end))
+        return self.op

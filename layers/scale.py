@@ -12,7 +12,7 @@ from caffe_py.registry import register
 from caffe_py.runtime.chunks import STREAMED_CHUNK, copy, in_chunks
 from caffe_py.runtime.device import Shape
 
-from .support import KeptInput, require_same_shape
+from .support import KeptInput, fit
 
 
 def _parameter_shape(bottom: Blob, axis: int, num_axes: int) -> Shape:
@@ -33,13 +33,9 @@ class _Broadcasting(Layer):
     def _line_up(self, bottom: Blobs, top: Blobs, operand: Blob, axis: int) -> None:
         shape = bottom[0].shape
         self.axis = bottom[0].axis(axis) if operand.ndim else 0
-        end = self.axis + operand.ndim
-        if shape[self.axis : end] != operand.shape:
-            raise ShapeError(
-                f"The shape {operand.shape} does not fit the input's {shape} from axis {axis} on."
-            )
-        self.view = math.prod(shape[: self.axis]), operand.count, math.prod(shape[end:])
-        top[0].reshape(*shape)
+        fit(top, ops.Broadcast("product", self.axis), [bottom[0], operand])
+        rest = shape[self.axis + operand.ndim :]
+        self.view = math.prod(shape[: self.axis]), operand.count, math.prod(rest)
 
     def _affine(self, *operands: Blob) -> ops.Affine | None:
         """A scale and perhaps a shift, if they are numbers or vectors along the channels."""
@@ -99,10 +95,9 @@ class Scale(_Broadcasting):
             affine(dy, zeros, scale.array.ravel(), zeros, dx)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        bias = self.blobs[-1].host_array() if self.has_bias else None
+        bias = self.weight(len(self.blobs) - 1) if self.has_bias else None
         if len(bottom) == 1:
-            scale = self.blobs[0].host_array()
-            return self._affine(*self.blobs) or ops.GeneralAffine(scale, bias, self.axis)
+            return self._affine(*self.blobs) or ops.GeneralAffine(self.weight(0), bias, self.axis)
         if self.has_bias:
             return ops.GeneralAffine(None, bias, self.axis)
         return ops.Broadcast("product", self.axis)
@@ -143,7 +138,7 @@ class Bias(_Broadcasting):
             return ops.Broadcast("sum", self.axis)
         if operand := self._affine(self.blobs[0]):
             return ops.Affine(shift=operand.scale)
-        return ops.GeneralAffine(None, self.blobs[0].host_array(), self.axis)
+        return ops.GeneralAffine(None, self.weight(0), self.axis)
 
 
 @register("Axpy")
@@ -155,12 +150,8 @@ class Axpy(Layer):
     works_in_place = False
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        gate, x, _ = bottom
-        require_same_shape(bottom[1:])
-        if x.ndim < 2 or gate.shape[:2] != x.shape[:2] or gate.count != math.prod(x.shape[:2]):
-            raise ShapeError(f"Expected a factor for each plane of {x.shape}, not {gate.shape}.")
-        self.view = 1, gate.count, math.prod(x.shape[2:])
-        top[0].reshape(*x.shape)
+        fit(top, ops.Axpy(), bottom)
+        self.view = 1, bottom[0].count, math.prod(top[0].shape[2:])
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         gate = bottom[0].array.ravel()

@@ -10,7 +10,7 @@ from caffe_py.registry import register
 from caffe_py.runtime.chunks import add_to_rows, take_rows
 from caffe_py.runtime.device import Array
 
-from .support import as_indices
+from .support import as_indices, fit
 
 
 @register("ArgMax")
@@ -25,17 +25,11 @@ class ArgMax(Layer):
     works_in_place = False
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        param, shape = self.layer_param.argmax_param, list(bottom[0].shape)
-        if param.HasField("axis"):
-            self.view = bottom[0].around(param.axis)
-            shape[param.axis] = param.top_k
-        else:
-            _, samples, rest = bottom[0].around(0)
-            self.view = samples, rest, 1
-            shape = [samples, 1 + param.out_max_val, param.top_k, *[1] * (len(shape) - 3)]
-        if not 1 <= param.top_k <= self.view[1]:
-            raise ShapeError(f"top_k must be from 1 to {self.view[1]}, but is {param.top_k}.")
-        top[0].reshape(*shape)
+        param = self.layer_param.argmax_param
+        axis = bottom[0].axis(param.axis) if param.HasField("axis") else None
+        self.view = (*bottom[0].around(0)[1:], 1) if axis is None else bottom[0].around(axis)
+        self.op = ops.ArgMax(param.top_k, axis, param.out_max_val)
+        fit(top, self.op, bottom)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         param, x = self.layer_param.argmax_param, bottom[0].array.reshape(self.view)
@@ -52,9 +46,7 @@ class ArgMax(Layer):
         return False
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        param = self.layer_param.argmax_param
-        axis = bottom[0].axis(param.axis) if param.HasField("axis") else None
-        return ops.ArgMax(param.top_k, axis, param.out_max_val)
+        return self.op
 
 
 @register("BatchReindex")
@@ -71,7 +63,7 @@ class BatchReindex(Layer):
             raise ShapeError(
                 f"Expected samples and an index vector, not {samples.shape} and {indices.shape}."
             )
-        top[0].reshape(indices.count, *samples.shape[1:])
+        fit(top, ops.Lookup(), bottom)
 
     def _rows(self, bottom: Blobs) -> Array:
         return as_indices(bottom[1].array, bottom[0].shape[0], "sample index")

@@ -1,18 +1,21 @@
 """Layers that give the same values another shape. The top shares the bottom's storage."""
 
-import math
-
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.plan import ops
 from caffe_py.registry import register
 
-from .support import share
+from .support import fit, share
 
 
 class _View(Layer):
     bottom_count = top_count = exactly(1)
     works_in_place = False
+
+    def _view(self, bottom: Blobs, top: Blobs, op: ops.Reshape) -> None:
+        self.op = op
+        fit(top, op, bottom)
+        share(top[0], bottom[0])
 
 
 @register("Flatten")
@@ -24,11 +27,10 @@ class Flatten(_View):
         start, end = bottom[0].axis(param.axis), bottom[0].axis(param.end_axis) + 1
         if start > end:
             raise ShapeError(f"axis {param.axis} is past end_axis {param.end_axis} in {shape}.")
-        top[0].reshape(*shape[:start], math.prod(shape[start:end]), *shape[end:])
-        share(top[0], bottom[0])
+        self._view(bottom, top, ops.Reshape((-1,), start, end))
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Reshape()
+        return self.op
 
 
 @register("Reshape")
@@ -46,21 +48,7 @@ class Reshape(_View):
         end = len(old) if param.num_axes == -1 else start + param.num_axes
         if not 0 <= start <= end <= len(old):
             raise ShapeError(f"axis {param.axis} and num_axes {param.num_axes} do not fit {old}.")
-        if 0 in self.dims[len(old) - start :]:
-            raise ShapeError(f"A 0 in {self.dims} copies an axis that the shape {old} lacks.")
-        replaced = (dim or old[start + i] for i, dim in enumerate(self.dims))
-        shape = [*old[:start], *replaced, *old[end:]]
-        if -1 in shape:
-            # Empty axes cancel, so that an empty batch keeps the other sizes.
-            sizes = (old, shape) if 0 not in shape else ([*filter(None, s)] for s in (old, shape))
-            count, known = map(math.prod, sizes)
-            shape[shape.index(-1)] = count // -known
-        if math.prod(shape) != bottom[0].count:
-            raise ShapeError(
-                f"The {bottom[0].count:,} values of shape {old} do not fill the shape {self.dims}."
-            )
-        top[0].reshape(*shape)
-        share(top[0], bottom[0])
+        self._view(bottom, top, ops.Reshape(tuple(self.dims), start, end))
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Reshape()
+        return self.op

@@ -1,11 +1,12 @@
 """What several families of layers have in common."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from caffe_py import limits
 from caffe_py.blob import Blob
 from caffe_py.errors import DataError, LimitError, ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
+from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import ConvolutionParameter, PoolingParameter
 from caffe_py.runtime.chunks import copy
 from caffe_py.runtime.device import Array, Shape
@@ -18,6 +19,12 @@ class ShapePreserving(Layer):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         top[0].reshape(*bottom[0].shape)
+
+
+def fit(top: Blobs, op: ops.Op, bottom: Blobs) -> None:
+    """Give the tops their shapes by the operator's rule."""
+    for blob, shape in zip(top, op.shapes(*[blob.shape for blob in bottom]), strict=True):
+        blob.reshape(*shape)
 
 
 class KeptInput:
@@ -39,17 +46,8 @@ class KeptInput:
         return self._copy.array
 
 
-def require_same_shape(blobs: Sequence[Blob]) -> None:
-    shapes = [blob.shape for blob in blobs]
-    if len(set(shapes)) > 1:
-        raise ShapeError(f"Its bottoms must have one shape, but have the shapes {shapes}.")
-
-
 def require_image(blob: Blob) -> tuple[int, int, int, int]:
-    """The blob's shape, which must be (N, C, H, W)."""
-    if blob.ndim != 4:
-        raise ShapeError(f"Expected the axes (N, C, H, W), but found the shape {blob.shape}.")
-    return blob.nchw
+    return ops.image(blob.shape)
 
 
 def require_channels(blob: Blob, channels: int) -> None:

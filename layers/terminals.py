@@ -33,7 +33,7 @@ class Parameter(Layer):
             self.blobs[0].writable_grad()[...] += top[0].grad
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Weights(self.blobs[0].host_array())
+        return ops.Weights(self.weight(0))
 
 
 def _for_each(values: Sequence[_T], count: int, field: str) -> list[_T]:
@@ -78,6 +78,7 @@ class DummyData(Layer):
 class Silence(Layer):
     """Keeps its bottoms from being outputs of the net."""
 
+    role = "silence"
     bottom_count = at_least(1)
     top_count = exactly(0)
 

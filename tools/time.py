@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
             whole = [_milliseconds(net.forward_loss) for _ in range(args.iterations)]
             logger.info("Whole net at once, as forward() runs it: %g ms.", np.mean(whole))
         logger.info("Performing Backward")
-        net._backward(len(net.nodes) - 1, 0)
+        net.backward_layers(len(net.nodes) - 1, 0)
         _time_layers(net, args.iterations)
     return 0
 

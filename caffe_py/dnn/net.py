@@ -111,7 +111,7 @@ class Net:
         """Stop after each wanted layer, to take its top before another layer changes it."""
         net, results, done = self.caffe_net, {}, -1
         for position, index in sorted({(net.nodes.index(node), i) for node, i in wanted}):
-            net._forward(done + 1, position)
+            net.forward_layers(done + 1, position)
             results[net.nodes[position], index] = as_in_opencv(net.nodes[position], index)
             done = position
         return tuple(results[output] for output in wanted)

@@ -26,7 +26,7 @@ class NetIndex:
         self.params = OrderedDict((n.name, n.layer.blobs) for n in nodes if n.layer.blobs)
         self.top_names = OrderedDict((node.name, node.top_names) for node in nodes)
         self.bottom_names = OrderedDict((node.name, node.bottom_names) for node in nodes)
-        self.inputs = [name for node in nodes if node.type == "Input" for name in node.top_names]
+        self.inputs = [name for node in nodes if node.is_input for name in node.top_names]
         self.blob_loss_weights: OrderedDict[str, float] = OrderedDict()
         unread: set[str] = set()
         for node in nodes:
@@ -34,6 +34,8 @@ class NetIndex:
             unread.update(node.top_names)
             self.blob_loss_weights.update(zip(node.top_names, node.loss_weights, strict=True))
         self.outputs = sorted(unread - {UNNAMED_TOP})
+        ends = (node for node in nodes if node.layer.role == "silence")
+        self.silenced = [name for node in ends for name in node.bottom_names]
 
         # Private in pycaffe, but scripts use them.
         self._layer_names = [node.name for node in nodes]
@@ -66,7 +68,7 @@ class NetIndex:
         _check_known("layer", [layer], self.layer_dict)
         return self._layer_names.index(layer)
 
-    def _check_names(self, names: Iterable[str]) -> None:
+    def check_names(self, names: Iterable[str]) -> None:
         _check_known("blob", names, self.blobs)
 
     def _check_arrays(self, arrays: Mapping[str, ArrayLike], names: list[str], role: str) -> None:

@@ -14,6 +14,7 @@ from ..blob import Blob
 from ..errors import LimitError, ModelError, WeightsError, out_of_memory
 from ..formats.prototxt import NetFile, read_net
 from ..formats.upgrade import upgrade_net
+from ..plan.graph import Graph
 from ..proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState
 from ..runtime import device
 from ..runtime.device import Array, Shape
@@ -27,6 +28,7 @@ from .index import NetIndex
 from .node import Declaration, Node
 from .parameters import collect_parameters
 from .rewriting import insert_splits, select_layers
+from .tracing import Trace
 from .weights import WeightsAudit, load_weights, save_caffemodel, save_hdf5, share_weights
 from .wiring import wire
 
@@ -101,6 +103,14 @@ class Net(NetIndex):
         declared = (Declaration(param, file.source, line) for param, line in layers)
         return insert_splits(select_layers(declared, state))
 
+    @_in_turn
+    def graph(self, outputs: Sequence[str] | None = None) -> Graph:
+        """The net at its inputs' present shapes. A step's `layers` are indices of `nodes`."""
+        names = self.outputs if outputs is None else outputs
+        self.check_names(names)
+        self.reshape()
+        return Trace(self.nodes).graph((name, self.blobs[name]) for name in names)
+
     def _guard_blobs(self) -> None:
         for node in sorted(self.nodes, key=lambda node: node.layer.has_own_threads):
             for blob in (*node.bottom, *node.top, *node.layer.blobs):
@@ -123,7 +133,7 @@ class Net(NetIndex):
         """Run the layers from `start` to `end`, and return the outputs and the named `blobs`."""
         first, last = self._position(start, 0), self._position(end, len(self.nodes) - 1)
         wanted = [*(self.outputs if end is None else self.top_names[end]), *(blobs or ())]
-        self._check_names(wanted)
+        self.check_names(wanted)
         if inputs:
             self._check_arrays(inputs, self.inputs, "inputs")
         path = None
@@ -151,7 +161,7 @@ class Net(NetIndex):
         is_training = all(self._backward_followed)  # backward needs every blob anyway
         self._backward_followed = [self._backward_followed[1], False]
         if path is None or is_training or not self._may_fuse:
-            return self._forward(first, last)
+            return self.forward_layers(first, last)
         try:
             self._check_before_running(self.nodes[: last + 1])
             return path.run(keep)
@@ -159,7 +169,7 @@ class Net(NetIndex):
             raise LimitError(f"{self.definition.source}: {out_of_memory(error)}") from error
 
     @_in_turn
-    def _forward(self, start: int, end: int) -> float:
+    def forward_layers(self, start: int, end: int) -> float:
         """Run layers `start` to `end`, inclusive, one by one."""
         self._check_before_running(self.nodes[start : end + 1])
         self._fast_path.settle()
@@ -181,22 +191,25 @@ class Net(NetIndex):
         wanted = [*(self.inputs if end is None else self.bottom_names[end]), *(diffs or ())]
         if end is not None and end in self.blobs:  # what the SSD fork returns
             wanted.append(end)
-        self._check_names(wanted)
+        self.check_names(wanted)
         if top_diffs:
             self._check_arrays(top_diffs, self.outputs, "outputs")
         for name, values in top_diffs.items():
             self.blobs[name].diff[...] = values
-        self._backward(first, last)
+        self.backward_layers(first, last)
         return {name: self.blobs[name].diff for name in wanted}
 
     @_in_turn
-    def _backward(self, start: int, end: int) -> None:
+    def backward_layers(self, start: int, end: int) -> None:
+        """Run layers `start` down to `end`, inclusive."""
         self._fast_path.settle()
         self._backward_followed[1] = True
         device.current().activate()
         for node in self._visit(range(start, end - 1, -1), "backward"):
             node.backward()
         self.refresh_views()
+
+    _forward, _backward = forward_layers, backward_layers  # pycaffe's names
 
     def _visit(self, indices: range, direction: str) -> Iterator[Node]:
         """Yield each node between its callbacks."""
@@ -314,12 +327,13 @@ class Net(NetIndex):
                     node.require_memory()
         self._unchecked_shapes = None
         if self.audit.unchecked:
-            self._refuse_garbage(nodes)
+            self.require_weights(nodes)
 
     def _input_shapes(self) -> list[Shape]:
         return [self.blobs[name].shape for name in self.inputs]
 
-    def _refuse_garbage(self, nodes: list[Node]) -> None:
+    def require_weights(self, nodes: list[Node]) -> None:
+        """Refuse, or in TRAIN warn of, layers that the weights files left unfilled."""
         if unfilled := self.audit.unfilled(node for node in nodes if node in self.audit.unchecked):
             problem = self.audit.explain(unfilled)
             if self.phase == TEST:

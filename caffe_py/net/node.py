@@ -1,11 +1,13 @@
 """A layer in its place in a net."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from .. import limits
 from ..blob import Blob
 from ..errors import CaffeError, LimitError, ModelError, out_of_memory
 from ..layer import Layer
+from ..plan import ops
 from ..proto.caffe_pb2 import LayerParameter
 from ..runtime import device
 from ..runtime.device import Shape
@@ -48,16 +50,31 @@ class Node:
     """One for each top."""
     needs_backward: bool = False
     propagate_down: list[bool] = field(default_factory=list)
+    bottom_shapes: list[Shape] = field(default_factory=list)
+    top_shapes: list[Shape] = field(default_factory=list)
+    """Both as they were at the last `reshape`."""
 
     def __post_init__(self) -> None:
         self.name, self.type = self.declaration.param.name, self.declaration.param.type
+        self.is_input, self.is_split = self.layer.role == "input", self.layer.role == "split"
         self._forward_shapes: list[Shape] | None = None
         self._has_gradients = False
         self._weighted_counts = {i: -1 for i, weight in enumerate(self.loss_weights) if weight}
 
+    def operator(self) -> ops.Op:
+        """What the layer describes itself as, if that gives the shapes that the layer does."""
+        tops = tuple(self.top_shapes)
+        op = ops.Input(tops) if self.is_input else self.layer.describe(self.bottom, self.top)
+        with suppress(CaffeError):
+            if op and (op.rows_axis is not None or op.shapes(*self.bottom_shapes) == list(tops)):
+                return op
+        return ops.Opaque(tops)
+
     def reshape(self) -> None:
         with self.declaration:
+            shapes = [blob.shape for blob in self.bottom]
             self.layer.reshape(self.bottom, self.top)
+        self.bottom_shapes, self.top_shapes = shapes, [blob.shape for blob in self.top]
         if self._weighted_counts:
             self._store_loss_weights(most=_EAGER_WEIGHTS)
 
@@ -71,9 +88,8 @@ class Node:
     def forward(self) -> float:
         """Reshape and run the layer, and return its share of the objective."""
         self.reshape()
-        shapes = [blob.shape for blob in self.bottom]
         with self.declaration:
-            if shapes != self._forward_shapes:
+            if self.bottom_shapes != self._forward_shapes:
                 self.require_memory()
                 self._has_gradients = False
             self._store_loss_weights()

@@ -26,7 +26,7 @@ def wire(layers: list[Declaration], dtype: np.dtype[Any]) -> tuple[list[Node], d
             node = _connect(declaration, blobs, dtype)
             types = [sources[blob] for blob in node.bottom]
             node.layer.check_sources(types)
-            sources.update(dict.fromkeys(node.top, types[0] if node.type == "Split" else node.type))
+            sources.update(dict.fromkeys(node.top, types[0] if node.is_split else node.type))
             node.layer.setup(node.bottom, node.top)
             _load_inline_blobs(node.layer, declaration.param)
         node.reshape()

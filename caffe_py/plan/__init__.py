@@ -1,1 +1,1 @@
-"""The operator graph that a whole-net pass is fused on, run from and exported from."""
+"""The one graph of operators that a net is run from, exported from, measured and checked on."""

@@ -1,97 +1,107 @@
-"""Layers' descriptions as a graph in which every value is written once."""
+"""Operators joined by values that are written once. A graph knows nothing of layers or blobs."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
-from ..blob import Blob
+import numpy as np
+
 from ..runtime.device import Shape
-from ..runtime.memory import Memory
 from . import ops
-
-
-class Description(NamedTuple):
-    name: str
-    op: ops.Op
-    bottom: Sequence[Blob]
-    top: Sequence[Blob]
 
 
 @dataclass(eq=False)
 class Value:
-    """One state of a blob. An in-place layer makes a new value in the same blob."""
-
-    blob: Blob
-
-    @property
-    def shape(self) -> Shape:
-        return self.blob.shape
+    name: str
+    """Its blob's, which an in-place layer's output shares with its input."""
+    shape: Shape
+    dtype: np.dtype[Any]
 
 
 @dataclass(eq=False)
 class Step:
-    """An operator, followed by what has been fused into it, in the order of these fields."""
-
     name: str
     op: ops.Op
     inputs: list[Value]
     outputs: list[Value]
-    index: int | None = None
-    """Which description it comes from."""
-    affines: tuple[ops.Affine, ...] = ()
-    residual: Value | None = None
-    activation: ops.Activation | None = None
-    pool: "Step | None" = None
-    feeds_pointwise: bool = False
-    """A depthwise convolution that only a 1x1 convolution reads."""
-    siblings: tuple["Step", ...] = ()
-    """Convolutions of the same input, to be computed as further channels of this one."""
+    layers: tuple[int, ...] = ()
+    """The indices of the layers whose work it does."""
 
     @property
     def reads(self) -> list[Value]:
-        if isinstance(self.op, ops.Constant):
-            return []
-        return self.inputs if self.residual is None else [*self.inputs, self.residual]
+        """The inputs whose values, and not just whose shapes, it depends on."""
+        return self.inputs[self.op.reads]
 
     @property
-    def writes(self) -> list[Value]:
-        own = self.outputs if self.pool is None else self.pool.outputs
-        return own + [value for sibling in self.siblings for value in sibling.outputs]
+    def input_shapes(self) -> list[Shape]:
+        return [value.shape for value in self.inputs]
 
 
+@dataclass(eq=False)
 class Graph:
-    """Follows storage, not names: as in Caffe, writing to a blob changes those that share it."""
+    """The steps are in an order in which they can run. Passes make new graphs."""
 
-    def __init__(self, descriptions: Iterable[Description]) -> None:
-        self.steps: list[Step] = []
-        self.inputs: dict[Memory, Value] = {}
-        """What each memory that comes from outside holds at the start."""
-        self.written: dict[Memory, Value] = {}
-        """What each memory that a step writes holds at the end."""
-        self._views: dict[Memory, dict[Blob, Value]] = {}
-        for index, description in enumerate(descriptions):
-            self._add(index, description)
+    steps: list[Step]
+    outputs: list[Value] = field(default_factory=list)
 
-    def _add(self, index: int, description: Description) -> None:
-        name, op, bottom, top = description
-        inputs = [self._read(blob) for blob in bottom]
-        outputs = [Value(blob) for blob in top]
-        source = bottom[0].data_memory if bottom else None
-        if all(blob.data_memory is source and blob not in bottom for blob in top):
-            self._views[bottom[0].data_memory].update(zip(top, outputs, strict=True))
-        else:
-            for blob, value in zip(top, outputs, strict=True):
-                self.written[blob.data_memory] = value
-                self._views[blob.data_memory] = {blob: value}
-        self.steps.append(Step(name, op, inputs, outputs, index))
+    @cached_property
+    def inputs(self) -> list[Value]:
+        return [v for step in self.steps if isinstance(step.op, ops.Input) for v in step.outputs]
 
-    def _read(self, blob: Blob) -> Value:
-        memory = blob.data_memory
-        if memory not in self._views:
-            self.inputs[memory] = Value(blob)
-            self._views[memory] = {blob: self.inputs[memory]}
-        views = self._views[memory]
-        if blob not in views:
-            latest, views[blob] = next(iter(views.values())), Value(blob)
-            self.steps.append(Step("view", ops.Reshape(), [latest], [views[blob]]))
-        return views[blob]
+    @cached_property
+    def writer(self) -> dict[Value, Step]:
+        return {value: step for step in self.steps for value in step.outputs}
+
+    @cached_property
+    def readers(self) -> dict[Value, list[Step]]:
+        """A step is listed once for each time that it reads the value."""
+        readers: dict[Value, list[Step]] = {value: [] for value in self.writer}
+        for step in self.steps:
+            for value in step.reads:
+                readers.setdefault(value, []).append(step)
+        return readers
+
+    def only_reader(self, value: Value) -> Step | None:
+        """The one step that needs the value, if nothing else does."""
+        readers = self.readers[value]
+        return readers[0] if len(readers) == 1 and value not in self.outputs else None
+
+    def behind(
+        self, values: Iterable[Value], known: Container[Value] = (), shapes: bool = False
+    ) -> list[Step]:
+        """The steps that lead from `known` to `values`; with `shapes`, also to their shapes."""
+        found: set[Step] = set()
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            step = self.writer.get(value)
+            if step is not None and step not in found and value not in known:
+                found.add(step)
+                pending += step.inputs if shapes else step.reads
+        return [step for step in self.steps if step in found]
+
+    def after(self, values: Iterable[Value]) -> list[Step]:
+        """The steps whose outputs depend on `values`."""
+        reached, found = set(values), []
+        for step in self.steps:
+            if not reached.isdisjoint(step.reads):
+                reached.update(step.outputs)
+                found.append(step)
+        return found
+
+    def shapes_for(self, given: Mapping[Value, Shape], rows: int = 1) -> dict[Value, Shape]:
+        """Every value's shape, if some inputs had other shapes and detectors found `rows`."""
+        shapes = {value: given.get(value, value.shape) for value in self.inputs}
+        for step in self.steps:
+            if not isinstance(step.op, ops.Input):
+                found = step.op.shapes(*[shapes[value] for value in step.inputs])
+                if step.op.rows_axis is not None:
+                    found = [ops.resized(shape, step.op.rows_axis, rows) for shape in found]
+                shapes.update(zip(step.outputs, found, strict=True))
+        return shapes
+
+    def resize(self, given: Mapping[Value, Shape]) -> None:
+        """Give the values, which this graph shares with those made from it, their new shapes."""
+        for value, shape in self.shapes_for(given).items():
+            value.shape = shape

@@ -61,6 +61,10 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         # Numba notices changes to a function's own file only, but kernels inline code from others.
         self._cache_file._source_stamp = (self._cache_file._source_stamp, _digest_of_kernels())
 
+    def _index_key(self, signature: Any, codegen: Any) -> object:
+        """Without Numba's pickle of the closure, which varies. Our names tell closures apart."""
+        return signature, codegen.magic_tuple()
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)

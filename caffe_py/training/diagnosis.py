@@ -84,7 +84,7 @@ def logged_forward(net: Net) -> float:
     """A forward pass that logs the mean magnitude of each top and parameter."""
     loss = 0.0
     for index, node in enumerate(net.nodes):
-        loss += net._forward(index, index)
+        loss += net.forward_layers(index, index)
         for name, top in zip(node.top_names, node.top, strict=True):
             _log_magnitude("Forward", node, f"top blob {name} data", top.array)
         for i, blob in enumerate(node.layer.blobs):
@@ -95,7 +95,7 @@ def logged_forward(net: Net) -> float:
 def logged_backward(net: Net) -> None:
     """A backward pass that logs the mean magnitude of each gradient."""
     for index, node in reversed(list(enumerate(net.nodes))):
-        net._backward(index, index)
+        net.backward_layers(index, index)
         if not node.needs_backward:
             continue
         for i, name in enumerate(node.bottom_names):

@@ -177,7 +177,7 @@ class Solver:
         if logged:
             diagnosis.logged_backward(net)
         else:
-            net._backward(len(net.nodes) - 1, 0)
+            net.backward_layers(len(net.nodes) - 1, 0)
         return loss
 
     def _record_loss(self, loss: float) -> None:

@@ -11,6 +11,7 @@ from caffe_py.training.feeds import FEEDS
 class DataSource(Layer):
     """A layer that walks through a stream of records, a batch in each pass."""
 
+    role = "data"
     bottom_count = exactly(0)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:

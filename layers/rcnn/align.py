@@ -32,8 +32,6 @@ class ROIAlign(_Interpolating):
     in the first image.
     """
 
-    roi_columns = (4, 5)
-
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         if self.layer_param.HasField("roi_pooling_param"):
             raise UnsupportedError(
@@ -46,8 +44,11 @@ class ROIAlign(_Interpolating):
                 "samples. caffe-py has Caffe2's rule: if that is meant, add `fork: STANDARD`."
             )
         param = self.layer_param.roi_align_param
-        self.configure(param.pooled_h, param.pooled_w, param.spatial_scale)
-        self.sampling_ratio, self.aligned = param.sampling_ratio, param.aligned
+        self.sampling_ratio, self.aligned = max(param.sampling_ratio, 0), param.aligned
+        bins = param.pooled_h, param.pooled_w
+        self.configure(
+            ops.RoIAlign(param.spatial_scale, self.sampling_ratio, self.aligned, bins=bins)
+        )
         if self.sampling_ratio > ROI_SAMPLING_RATIO:
             raise LimitError(
                 f"sampling_ratio is {self.sampling_ratio}; the limit is {ROI_SAMPLING_RATIO}."
@@ -65,7 +66,7 @@ class ROIAlign(_Interpolating):
         return Samples(start[:, None] + self.bin_offsets(size, bins)[:, :-1], step, number)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.RoIAlign(self.spatial_scale, max(self.sampling_ratio, 0), self.aligned)
+        return self.op
 
 
 @register("ROIAlignment")
@@ -77,7 +78,7 @@ class ROIAlignment(_Interpolating):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         param = self.layer_param.roi_alignment_param
-        self.configure(param.pooled_h, param.pooled_w, param.spatial_scale)
+        self.configure(ops.OverRoIs(param.spatial_scale, bins=(param.pooled_h, param.pooled_w)))
 
     def samples(self, span: Span, bins: int, extent: int) -> Samples:
         xp, (start, end) = self.xp, span

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from caffe_py.errors import DataError, ModelError, ShapeError
+from caffe_py.errors import DataError, ModelError
 from caffe_py.layer import Blobs, Layer, exactly
+from caffe_py.plan import ops
 from caffe_py.runtime.device import Array
+
+from ..support import fit
 
 Span: TypeAlias = tuple[Array, Array]
 """Where each RoI starts and ends along one axis, in cells."""
@@ -27,25 +30,18 @@ class RoILayer(Layer):
     bottom_count = exactly(2)
     top_count = exactly(1)
     works_in_place = False
-    roi_columns: ClassVar[tuple[int, ...]] = (5,)
 
-    def configure(self, bins_down: int, bins_across: int, spatial_scale: float) -> None:
-        if min(bins_down, bins_across) < 1:
+    def configure(self, op: ops.OverRoIs) -> None:
+        self.op, self.bins, self.spatial_scale = op, op.bins, op.spatial_scale
+        if min(op.bins) < 1:
             raise ModelError(
-                f"The pooled size must be given and positive, not {bins_down} x {bins_across}."
+                f"The pooled size must be given and positive, not {op.bins[0]} x {op.bins[1]}."
             )
-        if not 0 < spatial_scale < math.inf:
-            raise ModelError(f"spatial_scale must be positive and finite, not {spatial_scale}.")
-        self.bins, self.spatial_scale = (bins_down, bins_across), spatial_scale
+        if not 0 < op.spatial_scale < math.inf:
+            raise ModelError(f"spatial_scale must be positive and finite, not {op.spatial_scale}.")
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        features, rois = bottom
-        if features.ndim != 4 or 0 in features.shape[2:]:
-            raise ShapeError(f"Expected features (N, C, H, W), but found {features.shape}.")
-        if math.prod(rois.shape[1:]) not in self.roi_columns:
-            columns = " or ".join(map(str, self.roi_columns))
-            raise ShapeError(f"Expected RoIs of {columns} columns, but found {rois.shape}.")
-        top[0].reshape(rois.shape[0], self.top_channels(features.channels), *self.bins)
+        fit(top, self.op, bottom)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         xp, features = self.xp, bottom[0].array
@@ -80,9 +76,6 @@ class RoILayer(Layer):
         """(R, bins + 1): how far each edge of `bins` equal parts of `size` is from the first."""
         offsets: Array = self.xp.arange(bins + 1, dtype=self.dtype) * (size / bins)[:, None]
         return offsets
-
-    def top_channels(self, channels: int) -> int:
-        return channels
 
     def scaled(self, corners: Array) -> Array:
         """Corners (R, 4) in cells, from pixels."""

@@ -1,7 +1,6 @@
 """RoI layers whose bins are whole cells."""
 
 from caffe_py.backends.cpu.kernels import roi_pooling
-from caffe_py.errors import ShapeError
 from caffe_py.layer import Blobs
 from caffe_py.plan import ops
 from caffe_py.registry import register
@@ -16,7 +15,7 @@ class ROIPooling(RoILayer):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         param = self.layer_param.roi_pooling_param
-        self.configure(param.pooled_h, param.pooled_w, param.spatial_scale)
+        self.configure(ops.RoIPool(param.spatial_scale, bins=(param.pooled_h, param.pooled_w)))
 
     def pool(self, features: Array, ys: Span, xs: Span, pooled: Array) -> None:
         rows, columns = map(self._cells, (ys, xs), self.bins, features.shape[2:])
@@ -33,7 +32,7 @@ class ROIPooling(RoILayer):
         return _covering_cells(offsets.astype(self.xp.float64) + start[:, None], extent)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.RoIPool(self.spatial_scale)
+        return self.op
 
 
 @register("PSROIPooling")
@@ -42,16 +41,8 @@ class PSROIPooling(RoILayer):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         param = self.layer_param.psroi_pooling_param
-        self.configure(param.group_size, param.group_size, param.spatial_scale)
-
-    def top_channels(self, channels: int) -> int:
-        param = self.layer_param.psroi_pooling_param
-        if channels != param.output_dim * param.group_size**2:
-            raise ShapeError(
-                f"output_dim {param.output_dim} and group_size {param.group_size} need "
-                f"{param.output_dim * param.group_size**2} channels, but found {channels}."
-            )
-        return param.output_dim
+        bins = param.group_size, param.group_size
+        self.configure(ops.PositionSensitivePool(param.spatial_scale, param.output_dim, bins=bins))
 
     def scaled(self, corners: Array) -> Array:
         pixels = _round_away(corners)
@@ -73,7 +64,7 @@ class PSROIPooling(RoILayer):
         return _covering_cells(offsets + start[:, None], extent)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.PositionSensitivePool(self.spatial_scale)
+        return self.op
 
 
 def _round_away(values: Array) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_py.backends.cpu.kernels.nms import nms
-from caffe_py.errors import DataError, ShapeError
+from caffe_py.errors import DataError
 from caffe_py.layer import Blobs, Layer, between, exactly
 from caffe_py.maths import boxes
 from caffe_py.plan import ops
@@ -29,21 +29,16 @@ class Proposal(Layer):
     works_in_place = False
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
-        self.settings = read_settings(self.layer_param)
+        s = self.settings = read_settings(self.layer_param)
+        cuts = s.pre_nms_topn, s.post_nms_topn
+        self.op = ops.Propose(
+            s.anchors(), s.feat_stride, s.min_size, *cuts, s.nms_thresh, len(top) > 1
+        )
         for blob, shape in zip(top, [(1, 5), (1, 1, 1, 1)], strict=False):
             blob.reshape(*shape)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        scores, offsets, image_info = bottom
-        count = len(self.settings.ratios) * len(self.settings.scales)
-        expected = [(1, per_anchor * count, *scores.nchw[2:]) for per_anchor in (2, 4)]
-        if [scores.shape, offsets.shape] != expected:
-            raise ShapeError(
-                f"One image and {count} anchors need scores {expected[0]} and offsets "
-                f"{expected[1]}, but found {scores.shape} and {offsets.shape}."
-            )
-        if image_info.count < 3:
-            raise ShapeError(f"Expected [height, width, scale], but found {image_info.shape}.")
+        self.op.shapes(*[blob.shape for blob in bottom])  # the tops keep their last RoIs
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         xp, settings = self.xp, self.settings
@@ -85,13 +80,10 @@ class Proposal(Layer):
     def _anchors(self, height: int, width: int) -> Array:
         """(H·W·A, 4). Decoding takes the far corner to be the edge after the last pixel."""
         xp = self.xp
-        first = xp.asarray(self.settings.anchors() + np.array([0, 0, 1, 1]), self.dtype)
+        first = xp.asarray(self.op.anchors + np.array([0, 0, 1, 1]), self.dtype)
         y, x = xp.indices((height, width), self.dtype) * self.settings.feat_stride
         anchors: Array = first + xp.stack([x, y, x, y], axis=-1).reshape(-1, 1, 4)
         return anchors.reshape(-1, 4)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        s = self.settings
-        return ops.Propose(
-            s.anchors(), s.feat_stride, s.min_size, s.pre_nms_topn, s.post_nms_topn, s.nms_thresh
-        )
+        return self.op

@@ -13,11 +13,11 @@ from caffe_py.plan import ops
 from caffe_py.registry import register
 from caffe_py.runtime.device import Array, Shape, to_host
 
-from .inputs import check_predictions, class_count, count_priors
+from ..support import fit
+from .inputs import class_count
 from .results import ResultFiles
 
 _log = logging.getLogger("caffe_py")
-_REFINEDET_BOTTOMS = 5
 
 
 @register("DetectionOutput")
@@ -32,7 +32,7 @@ class DetectionOutput(Layer):
     falling score. If the whole batch has no detection, each image has a row of its index and -1s.
     """
 
-    bottom_count = between(3, _REFINEDET_BOTTOMS)
+    bottom_count = between(3, ops.REFINEDET_INPUTS)
     top_count = exactly(1)
     works_in_place = False
 
@@ -81,18 +81,13 @@ class DetectionOutput(Layer):
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shapes = [blob.shape for blob in bottom]
         if shapes != self._checked_shapes:
-            self._fit(bottom)
+            self._fit(bottom, top)
             self._checked_shapes = shapes
         top[0].reshape(1, 1, 1, 7)
 
-    def _fit(self, bottom: Blobs) -> None:
-        self.images = images = bottom[0].num
-        self.priors = priors = count_priors(bottom[2], not self.param.variance_encoded_in_target)
-        check_predictions(bottom[0], "offsets", images, priors, 4 * self.box_classes)
-        check_predictions(bottom[1], "scores", images, priors, self.classes)
-        if len(bottom) == _REFINEDET_BOTTOMS:
-            check_predictions(bottom[3], "first-stage scores", images, priors, 2)
-            check_predictions(bottom[4], "first-stage offsets", images, priors, 4)
+    def _fit(self, bottom: Blobs, top: Blobs) -> None:
+        fit(top, ops.Detect(self.param), bottom)
+        self.images, self.priors = bottom[0].num, bottom[2].height // 4
         if self.param.clip and not self.param.normalized_bbox:
             height, width = (np.float32(size - 1) for size in bottom[3].nchw[2:])
             self.rules = self.rules._replace(clip_x=width, clip_y=height)
@@ -105,7 +100,7 @@ class DetectionOutput(Layer):
         variances = (
             self.xp.ones_like(table[0]) if self.param.variance_encoded_in_target else table[1]
         )
-        if len(bottom) == _REFINEDET_BOTTOMS:
+        if len(bottom) == ops.REFINEDET_INPUTS:
             scores, priors = self._refine(scores, priors, variances, bottom[3], bottom[4])
         rows = detect(offsets, scores, priors, variances, self.rules)
         if self._results is not None:

@@ -20,47 +20,6 @@ def signed(label: int) -> int:
     return label - (1 << 32) if label >= 1 << 31 else label
 
 
-def count_priors(priors: Blob, needs_variances: bool = True) -> int:
-    """How many boxes PriorBox's (1, 2, 4·P) holds."""
-    images, channels, length, width = priors.nchw
-    if images < 1 or channels < 1 + needs_variances or width != 1 or length % 4 or not length:
-        raise ShapeError(
-            f"The third bottom should be priors of shape (1, 2, 4·count), but is {priors.shape}. "
-            "PriorBox tops are joined on axis 2."
-        )
-    return length // 4
-
-
-def check_predictions(blob: Blob, role: str, images: int, priors: int, each: int) -> None:
-    """`blob` must hold `each` values for each prior of each image."""
-    if blob.shape[:1] != (images,):
-        raise ShapeError(f"Expected {role} for {images} images, but found the shape {blob.shape}.")
-    if blob.count != images * priors * each:
-        found = blob.count // max(images, 1)
-        raise ShapeError(
-            f"{priors:,} priors need {priors * each:,} {role} an image ({each} each), "
-            f"but the shape {blob.shape} has {found:,}. {_likely_cause(role, found, priors, each)}"
-        )
-
-
-def _likely_cause(role: str, found: int, priors: int, each: int) -> str:
-    if role == "scores" and found % priors == 0:
-        return f"That fits num_classes: {found // priors}, which counts the background too."
-    if found == 2 * priors * each:
-        return (
-            "That is twice as many, as in TextBoxes' files: that fork's PriorBox gives every prior "
-            "a copy half a cell lower, and caffe-py runs SSD's."
-        )
-    forks = (
-        " If the file is FaceBoxes', its PriorBox packs more priors into a cell than SSD's does, "
-        "and caffe-py runs SSD's."
-    )
-    return (
-        "Check each PriorBox's sizes, aspect_ratio and flip against its convolutions' num_output, "
-        f"and share_location.{forks if found > priors * each else ''}"
-    )
-
-
 class Truths(NamedTuple):
     """A batch's true boxes, an entry each."""
 

@@ -11,6 +11,7 @@ from caffe_py.backends.cpu.kernels.nms import nms
 from caffe_py.errors import ModelError, UnsupportedError
 from caffe_py.layer import Blobs, exactly
 from caffe_py.maths import boxes
+from caffe_py.maths.priors import check_predictions, count_priors
 from caffe_py.proto.caffe_pb2 import LayerParameter, MultiBoxLossParameter
 from caffe_py.registry import register
 from caffe_py.runtime.chunks import assign
@@ -21,10 +22,8 @@ from ..loss.smooth_l1 import smooth_l1
 from .confidence import CONFIDENCE_LOSSES
 from .inputs import (
     Truths,
-    check_predictions,
     check_rows,
     class_count,
-    count_priors,
     read_truths,
     signed,
 )
@@ -77,9 +76,9 @@ class MultiBoxLoss(LossLayer):
         _check_settings(param, self.background)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        images, priors = bottom[0].num, count_priors(bottom[2])
-        check_predictions(bottom[0], "offsets", images, priors, 4 * self.box_classes)
-        check_predictions(bottom[1], "scores", images, priors, self.classes)
+        images, priors = bottom[0].num, count_priors(bottom[2].shape)
+        check_predictions(bottom[0].shape, "offsets", images, priors, 4 * self.box_classes)
+        check_predictions(bottom[1].shape, "scores", images, priors, self.classes)
         check_rows(bottom[3], "labels", 8)
         self._grid = images, priors
         top[0].reshape()

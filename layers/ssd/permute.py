@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
-from caffe_py.errors import ModelError, ShapeError
+from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.plan import ops
 from caffe_py.registry import register
 from caffe_py.runtime.chunks import copy
+
+from ..support import fit
 
 
 @register("Permute")
@@ -27,10 +29,7 @@ class Permute(Layer):
         self.is_identity = self.order == tuple(axes)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        shape = bottom[0].shape
-        if len(shape) != len(self.order):
-            raise ShapeError(f"Expected {len(self.order)} axes, but found the shape {shape}.")
-        top[0].reshape(*[shape[axis] for axis in self.order])
+        fit(top, ops.Transpose(self.order), bottom)
         if self.is_identity:
             top[0].share_data(bottom[0])
 

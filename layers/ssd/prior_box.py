@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
-from caffe_py.errors import LimitError, ModelError, ShapeError
+from caffe_py.errors import LimitError, ModelError
 from caffe_py.layer import Blobs, Layer, between, exactly
 from caffe_py.limits import PRIORS_PER_CELL
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import PriorBoxParameter
 from caffe_py.registry import register
-from caffe_py.runtime.compilation import jit
 from caffe_py.runtime.device import Array, Shape
+
+from ..support import fit
 
 _SAME_RATIO = 1e-6
 _POSITIVE_FIELDS = (
@@ -41,55 +42,37 @@ class PriorBox(Layer):
                 raise ModelError(f"{field.name} must be above 0 and finite, but is {value}.")
         if len(param.variance) not in (0, 1, 4):
             raise ModelError(f"Give variance once or four times, not {len(param.variance)} times.")
-        self.variance = np.resize(np.array(param.variance or [0.1], np.float32), 4)
-        self.image_size = _pair(param, "img_size", "img_h", "img_w")
-        self.step = _pair(param, "step", "step_h", "step_w")
-        if self.image_size is None and len(bottom) < 2:
+        variance = np.resize(np.array(param.variance or [0.1], np.float32), 4)
+        image_size = _pair(param, "img_size", "img_h", "img_w")
+        step = _pair(param, "step", "step_h", "step_w")
+        if image_size is None and len(bottom) < 2:
             raise ModelError("Give the image as the second bottom, or its size as img_size.")
 
         # These fields show that the file is OpenCV's, which keeps fractions and clips by default.
         for_opencv = any((param.width, param.height, param.offset_h, param.offset_w))
-        self.clip = param.clip if param.HasField("clip") else for_opencv
+        clip = param.clip if param.HasField("clip") else for_opencv
         sizes, offsets = _sizes(param, truncate=not for_opencv), _offsets(param)
         if len(sizes) * len(offsets) > PRIORS_PER_CELL:
             raise _too_many_priors()
-        self.sizes = np.repeat(np.array(sizes, np.float32), len(offsets), axis=0)
-        self.offsets = np.tile(np.array(offsets, np.float32), (len(sizes), 1))
-        self._cached: tuple[Shape, Array] = (), np.empty(0)
+        each_size = np.repeat(np.array(sizes, np.float32), len(offsets), axis=0)
+        each_offset = np.tile(np.array(offsets, np.float32), (len(sizes), 1))
+        self.op = ops.Priors(each_size, each_offset, variance, clip, step, image_size)
+        self._cached: tuple[list[Shape], Array] = [], np.empty(0)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        _, _, height, width = bottom[0].nchw
-        image_size = self.image_size or bottom[1].nchw[2:]
-        self._geometry = (height, width, int(image_size[0]), int(image_size[1]))
-        if 0 in self._geometry:
-            shapes = " and ".join(str(blob.shape) for blob in bottom)
-            raise ShapeError(f"The feature map and the image must not be empty, but are {shapes}.")
-        top[0].reshape(1, 2, height * width * len(self.sizes) * 4)
+        fit(top, self.op, bottom)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        if self._cached[0] != self._geometry:
-            self._cached = self._geometry, self._generate(*self._geometry)
+        shapes = [blob.shape for blob in bottom]
+        if self._cached[0] != shapes:
+            self._cached = shapes, self.op.at(*shapes)
         top[0].load(self._cached[1])
-
-    def _generate(self, height: int, width: int, image_height: int, image_width: int) -> Array:
-        step_y, step_x = self.step or (image_height / height, image_width / width)
-        priors = np.empty((2, height, width, len(self.sizes), 4), np.float32)
-        _lay_out(
-            self.sizes,
-            self.offsets,
-            (step_x, step_y),
-            (image_width, image_height),
-            self.clip,
-            self.variance,
-            priors,
-        )
-        return priors
 
     def allows_force_backward(self, bottom_index: int) -> bool:
         return False
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Constant()
+        return self.op
 
 
 def _pair(
@@ -161,31 +144,3 @@ def _offsets(param: PriorBoxParameter) -> list[tuple[float, float]]:
 
 def _too_many_priors() -> LimitError:
     return LimitError(f"These settings are past the limit of {PRIORS_PER_CELL:,} priors a cell.")
-
-
-@jit
-def _lay_out(
-    sizes: Array,
-    offsets: Array,
-    step: tuple[float, float],
-    image: tuple[int, int],
-    clip: bool,
-    variance: Array,
-    priors: Array,
-) -> None:
-    """Fill `priors` (2, H, W, K, 4). Pairs are (x, y); centres round to float32, as in Caffe."""
-    _, height, width, count, _ = priors.shape
-    edges = np.empty((max(height, width), count, 4), np.float32)
-    for cell in range(len(edges)):
-        for k in range(count):
-            for corner in range(4):
-                axis = corner % 2
-                centre = (np.float32(cell) + offsets[k, axis]) * np.float32(step[axis])
-                edge = (centre + sizes[k, axis] * (-0.5 if corner < 2 else 0.5)) / image[axis]
-                edges[cell, k, corner] = min(max(edge, 0.0), 1.0) if clip else edge
-    for y in range(height):
-        for x in range(width):
-            for k in range(count):
-                for corner in range(4):
-                    priors[0, y, x, k, corner] = edges[y if corner % 2 else x, k, corner]
-                    priors[1, y, x, k, corner] = variance[corner]

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from caffe_py.errors import ModelError, ShapeError
+from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs, Layer, exactly
 from caffe_py.plan import ops
 from caffe_py.registry import register
 from caffe_py.runtime.chunks import copy
 from caffe_py.runtime.device import Array
+
+from ..support import fit
 
 
 @register("Reorg")
@@ -24,25 +26,15 @@ class Reorg(Layer):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         param = self.layer_param.reorg_param
-        self.stride, self.reverse = param.stride, param.reverse
-        if self.stride < 1:
+        self.op, self.reverse = ops.Reorg(param.stride, param.reverse), param.reverse
+        if param.stride < 1:
             raise ModelError("The stride must be at least 1.")
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        num, channels, height, width = bottom[0].nchw
-        s = self.stride
-        if channels % s**2 or (not self.reverse and (height % s or width % s)):
-            sides = "" if self.reverse else f", and sides that are multiples of {s}"
-            raise ShapeError(
-                f"Stride {s} needs a multiple of {s**2} channels{sides}, "
-                f"but the bottom has the shape {bottom[0].shape}."
-            )
+        fit(top, self.op, bottom)
+        (num, channels, height, width), s = bottom[0].nchw, self.op.stride
         self._deep = (num, s, s, channels // s**2, height, width)
         self._wide = (num, channels // s**2, height, s, width, s)
-        if self.reverse:
-            top[0].reshape(num, channels // s**2, height * s, width * s)
-        else:
-            top[0].reshape(num, channels * s**2, height // s, width // s)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self._move(bottom[0].array, top[0].writable_array(), widen=self.reverse)
@@ -58,4 +50,4 @@ class Reorg(Layer):
             copy(target.reshape(self._deep), source.reshape(self._wide).transpose(0, 3, 5, 1, 2, 4))
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
-        return ops.Reorg(self.stride, self.reverse)
+        return self.op

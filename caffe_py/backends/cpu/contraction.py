@@ -15,7 +15,7 @@ from ...runtime.device import Array
 from ...runtime.threads import parallel_for
 from ..workspace import aligned_zeros
 from .epilogue import Epilogue, finish
-from .program import Builder, ceil_div, round_up
+from .program import ProgramBuilder, ceil_div, round_up
 from .simd import Vector, fma, lanes_of, load, prefetch, store
 from .target import LANES, REGISTERS
 from .tasks import Call, Kernel, Offsets, Pointer, inline
@@ -129,7 +129,7 @@ def in_bands(product: Contraction, rows_per_task: int) -> Call:
     return _contract(_Job(product, rows_per_task, 1), product.weights.width)
 
 
-def contract(builder: Builder, product: Contraction) -> None:
+def contract(builder: ProgramBuilder, product: Contraction) -> None:
     """Add the product as a step. Tasks take blocks of rows, and parts of the columns."""
     weights, rows = product.weights, product.row_count
     panels = weights.groups * weights.per_group

@@ -8,7 +8,7 @@ from .copies import copy, pad, reshape, with_channels_last, with_even_pixels
 from .depthwise import Taps
 from .epilogue import Epilogue
 from .filters import Filters, Form
-from .program import Builder, ceil_div, round_up
+from .program import ProgramBuilder, ceil_div, round_up
 from .target import LANES
 from .tasks import Buffer, Pointer
 from .views import View, channels_last, offsets
@@ -21,7 +21,7 @@ _BAND, _BAND_PIXELS = 32768, 64
 
 
 def convolve(
-    builder: Builder,
+    builder: ProgramBuilder,
     x: View,
     filters: Filters,
     window: Window,
@@ -67,7 +67,7 @@ def convolve(
 
 
 def convolve_on_demand(
-    builder: Builder, x: View, filters: Filters, window: Window, shape: Shape
+    builder: ProgramBuilder, x: View, filters: Filters, window: Window, shape: Shape
 ) -> View:
     """A depthwise convolution whose only reader is a 1x1 one.
 
@@ -90,7 +90,9 @@ def _taps(filters: Filters) -> Taps:
     return Taps(weights, round_up(filters.outputs, LANES), bias, filters.epilogue)
 
 
-def _with_gaps(builder: Builder, x: View, filters: Filters, window: Window, shape: Shape) -> View:
+def _with_gaps(
+    builder: ProgramBuilder, x: View, filters: Filters, window: Window, shape: Shape
+) -> View:
     """Groups that do not fill their tiles are written apart, and then moved together."""
     (n, _, h, w), room = shape, round_up(filters.per_group, filters.width)
     spaced, y = channels_last((n, filters.groups * room, h, w)), channels_last(shape)
@@ -105,6 +107,10 @@ def _worthwhile_tiling(filters: Filters, window: Window, shape: Shape) -> winogr
     tiling = winograd.tiling_for(window, shape)
     if tiling is None or filters.channels < 8:
         return None
+    return tiling if _pays(tiling, filters, window, shape) and filters.allow_shortcuts else None
+
+
+def _pays(tiling: winograd.Tiling, filters: Filters, window: Window, shape: Shape) -> bool:
     channels, outputs = filters.channels, filters.per_group
     taps = window.kernel[0] * window.kernel[1]
     reading = channels * outputs * _CYCLES_PER_COLD_WEIGHT
@@ -112,11 +118,10 @@ def _worthwhile_tiling(filters: Filters, window: Window, shape: Shape) -> winogr
     planes = winograd.PLANES * tiling.blocks
     direct = contraction.cycles(shape[0] * shape[2] * shape[3], taps * channels, outputs)
     tiled = max(winograd.cycles(tiling, channels, outputs), planes * reading) + planes * packing
-    pays = 1.1 * tiled < max(direct, taps * reading)
-    return tiling if pays and filters.allow_shortcuts else None
+    return 1.1 * tiled < max(direct, taps * reading)
 
 
-def padded_for(builder: Builder, x: View, window: Window, size: Shape, planar: bool) -> View:
+def padded_for(builder: ProgramBuilder, x: View, window: Window, size: Shape, planar: bool) -> View:
     """`x` with all the zeros that `size` windows reach, the first window at its corner."""
     reach = zip(window.input_size(size), window.pad, x.shape[2:], strict=True)
     after = tuple(max(needed + before - has, 0) for needed, before, has in reach)
@@ -135,7 +140,7 @@ def window_offsets(x: View, window: Window) -> tuple[Shape, Shape]:
 
 
 def _direct(
-    builder: Builder, x: View, filters: Filters, window: Window, epilogue: Epilogue, y: View
+    builder: ProgramBuilder, x: View, filters: Filters, window: Window, epilogue: Epilogue, y: View
 ) -> None:
     n, _, h, w = y.shape
     x = padded_for(builder, x, window, (h, w), planar=x.shape[1] < 8 and x.strides[1] != 1)

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ...runtime.device import Shape
-from .program import Builder, ceil_div
+from .program import ProgramBuilder, ceil_div
 from .simd import Vector, load, store, transpose_8x8
 from .target import LANES
 from .tasks import Kernel, Offsets, Pointer, inline
@@ -73,7 +73,7 @@ def _copy(job: _Copy, task: int, like: Vector) -> None:
         _copy_block(x, y, rows, columns, job)
 
 
-def copy(builder: Builder, source: View, target: View) -> View:
+def copy(builder: ProgramBuilder, source: View, target: View) -> View:
     """Copy between two views of one shape, touching nothing outside them. Returns `target`."""
     axes: list[tuple[int, int, int]] = []
     in_target_order = sorted(zip(target.strides, source.strides, source.shape, strict=True))
@@ -96,18 +96,18 @@ def copy(builder: Builder, source: View, target: View) -> View:
     return target
 
 
-def reshape(builder: Builder, view: View, shape: Shape) -> View:
+def reshape(builder: ProgramBuilder, view: View, shape: Shape) -> View:
     reshaped = view.reshaped(shape)
     if reshaped is None:
         reshaped = row_major(shape, copy(builder, view, row_major(view.shape)).at.buffer)
     return reshaped
 
 
-def with_channels_last(builder: Builder, image: View) -> View:
+def with_channels_last(builder: ProgramBuilder, image: View) -> View:
     return image if image.has_channels_last else copy(builder, image, channels_last(image.shape))
 
 
-def with_even_pixels(builder: Builder, image: View) -> View:
+def with_even_pixels(builder: ProgramBuilder, image: View) -> View:
     """The image in a layout that has a `pixel_step`."""
     return image if image.pixel_step else copy(builder, image, channels_last(image.shape))
 
@@ -135,7 +135,7 @@ def _clear_border(job: _Border, task: int, like: Vector) -> None:
             start = stop + job.width
 
 
-def pad(builder: Builder, image: View, before: Shape, after: Shape, planar: bool) -> View:
+def pad(builder: ProgramBuilder, image: View, before: Shape, after: Shape, planar: bool) -> View:
     """A copy of the image with rows and columns of zeros around it."""
     n, c, h, w = image.shape
     shape = (n, c, before[0] + h + after[0], before[1] + w + after[1])

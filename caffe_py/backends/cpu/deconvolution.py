@@ -7,7 +7,7 @@ from ...runtime.device import Array, Shape
 from .convolution import convolve
 from .copies import copy, reshape
 from .filters import Filters
-from .program import Builder, ceil_div
+from .program import ProgramBuilder, ceil_div
 from .views import View, channels_last
 
 
@@ -45,7 +45,9 @@ def _phase_kernel(window: Window) -> Shape:
     return tuple(map(ceil_div, window.extent, window.stride))
 
 
-def deconvolve(builder: Builder, x: View, filters: Filters, window: Window, shape: Shape) -> View:
+def deconvolve(
+    builder: ProgramBuilder, x: View, filters: Filters, window: Window, shape: Shape
+) -> View:
     """The output, of `shape`, which may reach past the last window. `filters` are by phase."""
     n, outputs = shape[:2]
     kernel, stride = _phase_kernel(window), window.stride

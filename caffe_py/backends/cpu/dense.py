@@ -12,7 +12,7 @@ from .contraction import Contraction
 from .copies import reshape
 from .epilogue import Epilogue, finish
 from .filters import WIDE_PANEL, Filters, Form
-from .program import Builder, ceil_div, round_up
+from .program import ProgramBuilder, ceil_div, round_up
 from .simd import Vector, fma, load, prefetch, store
 from .target import LANES
 from .tasks import Buffer, Kernel, Offsets, Pointer, inline
@@ -57,7 +57,7 @@ def _skip_zeros(job: _Job, task: int, like: Vector) -> None:
         store(y + i, finish(job.epilogue, load(y + i) + load(job.bias + (first + i)), 0, first + i))
 
 
-def multiply(builder: Builder, x: View, filters: Filters, axis: int) -> View:
+def multiply(builder: ProgramBuilder, x: View, filters: Filters, axis: int) -> View:
     """An inner product over the axes from `axis` on."""
     count, outputs = math.prod(x.shape[:axis]), filters.outputs
     taps, bias = offsets(x.shape[axis:], x.strides[axis:]), filters.packed(Form("bias"))

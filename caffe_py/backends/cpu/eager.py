@@ -18,7 +18,7 @@ from .copies import copy, reshape
 from .deconvolution import deconvolve, phase_weights
 from .epilogue import Epilogue
 from .filters import Filters, Form
-from .program import Builder, Program, round_up, shared_zeros
+from .program import Program, ProgramBuilder, round_up, shared_zeros
 from .tasks import Pointer
 from .views import View, offsets, row_major
 
@@ -63,7 +63,7 @@ class _Placeholder(Filters):
 
     is_packed_for_each_run = True
 
-    def __init__(self, builder: Builder, shape: Shape, groups: int, shortcuts: bool) -> None:
+    def __init__(self, builder: ProgramBuilder, shape: Shape, groups: int, shortcuts: bool) -> None:
         super().__init__(np.broadcast_to(np.float32(0), shape), groups)
         self._builder, self._shortcuts = builder, shortcuts
         self.was_asked = False
@@ -88,7 +88,7 @@ def _convolution(
     transposed: bool,
     shortcuts: bool,
 ) -> _Prepared:
-    builder = Builder()
+    builder = ProgramBuilder()
     x, y = row_major(x_shape, builder.external()), row_major(y_shape, builder.external())
     filters = _Placeholder(builder, weights_shape, groups, shortcuts)
     apply = deconvolve if transposed else convolution.convolve
@@ -116,7 +116,7 @@ def _partial_sums(x_shape: Shape, y_shape: Shape, window: Window, groups: int) -
 
 def _weight_gradient(x_shape: Shape, y_shape: Shape, window: Window, groups: int) -> _Prepared:
     """The same product with other roles: its rows are the weights, and it sums over the pixels."""
-    builder = Builder()
+    builder = ProgramBuilder()
     x, y = row_major(x_shape, builder.external()), row_major(y_shape, builder.external())
     (n, outputs, h, w), channels = y_shape, x_shape[1] // groups
     outputs //= groups
@@ -147,7 +147,7 @@ def _weight_gradient(x_shape: Shape, y_shape: Shape, window: Window, groups: int
     return _Prepared(builder.build(), [])
 
 
-def _pack_gradients(builder: Builder, y: View, packed: View) -> None:
+def _pack_gradients(builder: ProgramBuilder, y: View, packed: View) -> None:
     """(parts, samples, groups, outputs, pixels) into panels. Unused columns hold anything."""
     parts, samples, groups, outputs, pixels = y.shape
     width = packed.shape[-1]

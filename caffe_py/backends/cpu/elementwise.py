@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .epilogue import Epilogue, finish
-from .program import Builder, ceil_div
+from .program import ProgramBuilder, ceil_div
 from .simd import Vector, at_least, at_most, fma, load, power_of_two, sqrt, store, total
 from .target import LANES
 from .tasks import Buffer, Kernel, Pointer, inline
@@ -13,11 +13,9 @@ from .tasks import Buffer, Kernel, Pointer, inline
 _ROUNDER = 1.5 * 2**23 + 127
 """Adding it rounds to a whole number, and leaves that number plus 127 in the low bits."""
 _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375
-_TANH_IS_ONE = 20.0
 
 SUM, PRODUCT, MAX, LATER_MAX = range(4)
 """As in Caffe, a maximum keeps a NaN of its second bottom, and of no other."""
-SIGMOID, TANH = range(2)
 
 
 class Rows(NamedTuple):
@@ -31,19 +29,19 @@ class Rows(NamedTuple):
     size: int
     per_task: int = 0
 
-    def shared_out(self, builder: Builder, cycles_per_vector: int) -> tuple[int, "Rows"]:
+    def shared_out(self, builder: ProgramBuilder, cycles_per_vector: int) -> tuple[int, "Rows"]:
         tasks = builder.tasks_for(self.count * ceil_div(self.size, LANES) * cycles_per_vector)
         per_task = ceil_div(self.count, tasks)
         return ceil_div(self.count, per_task), self._replace(per_task=per_task)
 
 
 @inline
-def _rows_of(rows: Rows, task: int) -> range:
+def rows_of(rows: Rows, task: int) -> range:
     return range(task * rows.per_task, min((task + 1) * rows.per_task, rows.count))
 
 
 @inline
-def _exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
+def exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
     """eˣ as a·b·(1 + fraction). With two powers of 2 it reaches subnormals, 0 and infinity."""
     x = at_most(at_least(x, -104.0), 89.0)
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
@@ -57,8 +55,8 @@ def _exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
 
 
 @inline
-def _exp(x: Vector) -> Vector:
-    a, b, fraction = _exp_parts(x)
+def exp(x: Vector) -> Vector:
+    a, b, fraction = exp_parts(x)
     return fma(a, fraction, a) * b
 
 
@@ -86,7 +84,7 @@ class _Affine(NamedTuple):
 def _affine(job: _Affine, task: int, like: Vector) -> None:
     """Reads nothing outside a row that is at least a vector long."""
     rows, (scale, shift, step, maps, map_step) = job.rows, job.coefficients
-    for row in _rows_of(rows, task):
+    for row in rows_of(rows, task):
         x, y = rows.x + row * rows.x_step, rows.y + row * rows.y_step
         for start in range(0, rows.size, LANES):
             i = max(min(start, rows.size - LANES), 0)
@@ -98,7 +96,7 @@ def _affine(job: _Affine, task: int, like: Vector) -> None:
 
 
 def affine(
-    builder: Builder, parts: Sequence[tuple[Rows, Coefficients]], epilogue: Epilogue
+    builder: ProgramBuilder, parts: Sequence[tuple[Rows, Coefficients]], epilogue: Epilogue
 ) -> None:
     """One step for several parts of equal size."""
     tasks, shared = parts[0][0].shared_out(builder, 4 * len(parts))
@@ -119,7 +117,7 @@ class _Pair(NamedTuple):
 @Kernel
 def _combine(job: _Pair, task: int, like: Vector) -> None:
     rows = job.rows
-    for row in _rows_of(rows, task):
+    for row in rows_of(rows, task):
         x, y = rows.x + row * rows.x_step, rows.y + row * rows.y_step
         for i in range(0, rows.size, LANES):
             a, b = load(x + i), load(job.other + (row * job.other_step + i))
@@ -133,7 +131,7 @@ def _combine(job: _Pair, task: int, like: Vector) -> None:
 
 
 def combine(
-    builder: Builder,
+    builder: ProgramBuilder,
     rows: Rows,
     other: tuple[Pointer, int],
     operation: int,
@@ -145,34 +143,10 @@ def combine(
     builder.add(tasks, _combine(_Pair(rows, *other, operation, *coefficients, epilogue)))
 
 
-class _Squash(NamedTuple):
-    rows: Rows
-    function: int
-
-
-@Kernel
-def _squash(job: _Squash, task: int, like: Vector) -> None:
-    rows = job.rows
-    for row in _rows_of(rows, task):
-        x, y = rows.x + row * rows.x_step, rows.y + row * rows.y_step
-        for i in range(0, rows.size, LANES):
-            if job.function == SIGMOID:
-                store(y + i, 1 / (1 + _exp(0 - load(x + i))))
-            else:
-                a, b, fraction = _exp_parts(2 * at_most(load(x + i), _TANH_IS_ONE))
-                less_one = fma(a * b, fraction, a * b - 1)
-                store(y + i, less_one / (less_one + 2))
-
-
-def squash(builder: Builder, rows: Rows, function: int) -> None:
-    tasks, rows = rows.shared_out(builder, 14)
-    builder.add(tasks, _squash(_Squash(rows, function)))
-
-
 @Kernel
 def _softmax(rows: Rows, task: int, like: Vector) -> None:
     """Rows are often just a few classes long, so the exponential runs over all of them as one."""
-    mine = _rows_of(rows, task)
+    mine = rows_of(rows, task)
     for row in mine:
         x, y = rows.x + row * rows.x_step, rows.y + row * rows.size
         peak = x[0]
@@ -181,7 +155,7 @@ def _softmax(rows: Rows, task: int, like: Vector) -> None:
         for i in range(rows.size):
             y[i] = x[i] - peak
     for i in range(mine.start * rows.size, mine.stop * rows.size, LANES):
-        store(rows.y + i, _exp(load(rows.y + i)))
+        store(rows.y + i, exp(load(rows.y + i)))
     for row in mine:
         y = rows.y + row * rows.size
         sum_ = y[0]
@@ -191,7 +165,7 @@ def _softmax(rows: Rows, task: int, like: Vector) -> None:
             y[i] /= sum_
 
 
-def softmax(builder: Builder, x: Pointer, x_step: int, count: int, size: int) -> Pointer:
+def softmax(builder: ProgramBuilder, x: Pointer, x_step: int, count: int, size: int) -> Pointer:
     """Returns the rows without gaps between them."""
     # A multiple of LANES rows ends on a whole vector, so that tasks do not overlap.
     per_task = LANES * ceil_div(count, LANES * builder.tasks_for(6 * count * size))
@@ -212,7 +186,7 @@ class _Normalize(NamedTuple):
 def _normalize(job: _Normalize, task: int, like: Vector) -> None:
     rows = job.rows
     whole = rows.size // LANES * LANES
-    for row in _rows_of(rows, task):
+    for row in rows_of(rows, task):
         x, y = rows.x + row * rows.x_step, rows.y + row * rows.y_step
         squares, rest = like, job.eps
         for i in range(0, whole, LANES):
@@ -224,7 +198,7 @@ def _normalize(job: _Normalize, task: int, like: Vector) -> None:
             store(y + i, load(x + i) * inverse * load(job.scale + i))
 
 
-def normalize(builder: Builder, rows: Rows, scale: Pointer, eps: float) -> None:
+def normalize(builder: ProgramBuilder, rows: Rows, scale: Pointer, eps: float) -> None:
     tasks, rows = rows.shared_out(builder, 8)
     builder.add(tasks, _normalize(_Normalize(rows, scale, eps)))
 
@@ -232,7 +206,6 @@ def normalize(builder: Builder, rows: Rows, scale: Pointer, eps: float) -> None:
 class _Response(NamedTuple):
     rows: Rows
     squares: Pointer
-    squares_step: int
     size: int
     alpha: float
     k: float
@@ -240,16 +213,13 @@ class _Response(NamedTuple):
 
 @Kernel
 def _local_response(job: _Response, task: int, like: Vector) -> None:
-    """y = x·(k + alpha·s)^-¾. With a `squares_step`, s is given; else it sums over channels."""
-    rows, reach = job.rows, job.size // 2
-    for row in _rows_of(rows, task):
+    rows, squares, reach = job.rows, job.squares, job.size // 2
+    for row in rows_of(rows, task):
         x, y = rows.x + row * rows.x_step, rows.y + row * rows.y_step
-        squares = job.squares + row * job.squares_step
-        if not job.squares_step:
-            for i in range(0, rows.size, LANES):
-                store(squares + (reach + i), load(x + i) * load(x + i))
-            for i in range(reach):
-                squares[i] = squares[reach + rows.size + i] = 0
+        for i in range(0, rows.size, LANES):
+            store(squares + (reach + i), load(x + i) * load(x + i))
+        for i in range(reach):
+            squares[i] = squares[reach + rows.size + i] = 0
         for i in range(0, rows.size, LANES):
             sums = like
             for j in range(job.size):
@@ -258,19 +228,8 @@ def _local_response(job: _Response, task: int, like: Vector) -> None:
             store(y + i, load(x + i) / (root * sqrt(root)))
 
 
-def local_response(
-    builder: Builder,
-    rows: Rows,
-    size: int,
-    alpha: float,
-    k: float,
-    means: tuple[Pointer, int] | None,
-) -> None:
-    """LRN with beta ¾: across channels, or given the mean squares around each value."""
+def local_response(builder: ProgramBuilder, rows: Rows, size: int, alpha: float, k: float) -> None:
+    """LRN across channels, with beta ¾."""
     tasks, rows = rows.shared_out(builder, 24)
-    if means is None:
-        squares = Pointer(Buffer(rows.size + size + LANES, is_private=True))
-        job = _Response(rows, squares, 0, size, alpha / size, k)
-    else:
-        job = _Response(rows, *means, 1, alpha, k)
-    builder.add(tasks, _local_response(job))
+    squares = Pointer(Buffer(rows.size + size + LANES, is_private=True))
+    builder.add(tasks, _local_response(_Response(rows, squares, size, alpha / size, k)))

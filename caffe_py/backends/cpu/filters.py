@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ...plan.ops import Activation
+from ...plan.passes import sums_exactly
 from ...runtime.device import Array
-from ..fusion import sums_exactly
 from . import contraction, winograd, winograd_repair
 from .contraction import Panels
 from .epilogue import epilogue_for, padded_table

@@ -41,19 +41,21 @@ def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
-class Step(NamedTuple):
+class Batch(NamedTuple):
+    """The tasks of one step."""
+
     label: str
     tasks: int
     calls: Sequence[Call]
     """Each task makes all of these calls in turn."""
 
 
-class Builder:
+class ProgramBuilder:
     """Collects the steps of a program."""
 
     def __init__(self) -> None:
         self.threads = get_num_threads()
-        self.steps: list[Step] = []
+        self.steps: list[Batch] = []
         self.externals: list[Buffer] = []
         self.label = ""
         self.cycles = 0
@@ -76,7 +78,7 @@ class Builder:
         )
 
     def add(self, tasks: int, *calls: Call) -> None:
-        self.steps.append(Step(self.label, tasks, calls))
+        self.steps.append(Batch(self.label, tasks, calls))
 
     def build(self) -> "Program":
         team = max(min(self.threads, self.cycles // _CYCLES_PER_THREAD), 1)
@@ -84,7 +86,7 @@ class Builder:
 
 
 class Program:
-    def __init__(self, steps: Sequence[Step], externals: Sequence[Buffer], team: int) -> None:
+    def __init__(self, steps: Sequence[Batch], externals: Sequence[Buffer], team: int) -> None:
         words: list[int] = []
         pointers: list[tuple[int, Buffer]] = []
         calls: list[tuple[int, int]] = []

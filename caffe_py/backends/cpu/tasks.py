@@ -103,23 +103,21 @@ class Call(NamedTuple):
 class Kernel(Generic[_Job]):
     """Decorates `body(job, task, like)`, where `like` is a vector of the width to compile for."""
 
-    def __init__(self, body: Callable[[_Job, int, Any], None]) -> None:
-        # Numba's cache key pickles the body, which repeats only if it can be found by its name.
-        body.__qualname__ += ".body"
-        self.body = inline(body)
+    def __init__(self, body: Callable[[_Job, int, Any], None], name: str = "") -> None:
+        self.body, self._name = inline(body), f"{body.__module__}.{name or body.__name__}"
         self._compiled: dict[int, Any] = {}
 
     def __call__(self, job: _Job, lanes: int = LANES) -> Call:
         if lanes not in self._compiled:
-            self._compiled.setdefault(lanes, _compile(self.body, type(job), lanes))
+            self._compiled.setdefault(lanes, _compile(self._name, self.body, type(job), lanes))
         return Call(self._compiled[lanes].address, job)
 
 
-def _compile(body: Callable[..., None], job_type: type, lanes: int) -> Any:
+def _compile(name: str, body: Callable[..., None], job_type: type, lanes: int) -> Any:
     def entry(words: Any, task: int) -> None:
         body(_unpack(job_type, words, task), task, zeros(lanes))
 
-    entry.__qualname__ = f"{body.__module__}.{body.__name__}_{lanes}"
+    entry.__qualname__ = f"{name}_{lanes}"
     return compile_procedure(entry, types.CPointer(types.int64), types.intp)
 
 

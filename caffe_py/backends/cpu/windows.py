@@ -8,7 +8,7 @@ from . import depthwise
 from .copies import with_channels_last
 from .depthwise import Taps
 from .epilogue import Epilogue, finish
-from .program import Builder, ceil_div
+from .program import ProgramBuilder, ceil_div
 from .simd import Vector, at_least, fma, load, store
 from .target import LANES
 from .tasks import Call, Kernel, Pointer, inline
@@ -176,14 +176,16 @@ def in_bands(
     return _KERNELS[method](_Slide(method, taps, *source, *target))
 
 
-def slide(builder: Builder, x: View, window: Window, method: int, taps: Taps, y: View) -> None:
+def slide(
+    builder: ProgramBuilder, x: View, window: Window, method: int, taps: Taps, y: View
+) -> None:
     x, lines = with_channels_last(builder, x), y.shape[0] * y.shape[2]
     cycles = y.count * (window.kernel[0] * window.kernel[1] + 2) / LANES
     per_task = ceil_div(lines, builder.tasks_for(cycles))
     builder.add(ceil_div(lines, per_task), in_bands(x, window, method, taps, y, per_task))
 
 
-def pool(builder: Builder, x: View, method: int, window: Window, shape: Shape) -> View:
+def pool(builder: ProgramBuilder, x: View, method: int, window: Window, shape: Shape) -> View:
     y = channels_last(shape)
     slide(builder, x, window, method, Taps(y.at, 0, y.at, Epilogue()), y)
     return y

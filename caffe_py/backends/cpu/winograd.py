@@ -20,7 +20,7 @@ from ..workspace import aligned_zeros
 from . import contraction, winograd_repair
 from .contraction import TILE_ROWS, Contraction, Panels
 from .epilogue import Epilogue, finish
-from .program import Builder, ceil_div, round_up, shared_zeros
+from .program import ProgramBuilder, ceil_div, round_up, shared_zeros
 from .simd import Vector, at_least, fma, load, local_vectors, store, zeros
 from .target import LANES
 from .tasks import Buffer, Kernel, Pointer, inline
@@ -278,7 +278,7 @@ def _transform_output(job: _Output, task: int, like: Vector) -> None:
 
 
 def convolve(
-    builder: Builder,
+    builder: ProgramBuilder,
     x: View,
     window: Window,
     tiling: Tiling,

@@ -20,7 +20,7 @@ from ...maths.window import LOWEST, Window
 from ...runtime.compilation import jit
 from ...runtime.device import Array
 from .epilogue import Epilogue, finish
-from .program import Builder, round_up
+from .program import ProgramBuilder, round_up
 from .simd import Vector, at_least, bits_of, fma, load, magnitude, store, total
 from .target import LANES
 from .tasks import Buffer, Call, Kernel, Offsets, Pointer, inline
@@ -113,7 +113,7 @@ def survey(x: View, weights: Weights, tasks: int) -> tuple[Survey, Call]:
 
 
 def repair(
-    builder: Builder,
+    builder: ProgramBuilder,
     surveyed: Survey,
     window: Window,
     size: tuple[int, int],

@@ -2,71 +2,66 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from ...plan import ops
 from ...runtime.device import Array
-from .builder import FLOAT, Bottoms, Builder, Tensor, Tops, fixed, write
+from .builder import FLOAT, Bottoms, Builder, Tensor, Tops, fixed, writes
 
 _COMBINATIONS = {"sum": "Add", "product": "Mul", "max": "Max"}
-_FUNCTIONS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "abs": "Abs", "exp": "Exp"}
+_FUNCTIONS: dict[str, Callable[[Builder, str, float], str]] = {
+    "sigmoid": lambda onnx, x, _: onnx.add("Sigmoid", x),
+    "tanh": lambda onnx, x, _: onnx.add("Tanh", x),
+    "abs": lambda onnx, x, _: onnx.add("Abs", x),
+    "exp": lambda onnx, x, _: onnx.add("Exp", x),
+    "softplus": lambda onnx, x, _: onnx.add("Softplus", x),
+    "log": lambda onnx, x, factor: onnx.affine(onnx.add("Log", x), factor),
+    "power": lambda onnx, x, exponent: onnx.add("Pow", x, exponent),
+    "elu": lambda onnx, x, alpha: onnx.add("Elu", x, alpha=alpha),
+    "step": lambda onnx, x, edge: onnx.add("Cast", onnx.add("Greater", x, edge), to=FLOAT),
+}
 _REDUCTIONS = {"mean": "ReduceMean", "magnitudes": "ReduceL1", "squares": "ReduceSumSquare"}
 
 
-def _lined_up(values: Array | float, x: Tensor, axis: int = 1) -> Array:
-    """ONNX broadcasts from the last axis, and Caffe from `axis`."""
+def _lined_up(values: Array | float, x: Tensor) -> Array:
+    """ONNX broadcasts from the last axis, and Caffe from the channels."""
     array = np.asarray(values, np.float32)
-    spare = len(x.dims) - axis - array.ndim if array.ndim else 0
+    spare = len(x.dims) - 1 - array.ndim if array.ndim else 0
     return array.reshape(array.shape + (1,) * spare)
 
 
-def _lined_up_tensor(onnx: Builder, operand: Tensor, x: Tensor, axis: int) -> str:
-    spare = len(x.dims) - axis - len(operand.dims) if operand.dims else 0
-    return onnx.view(operand, operand.dims + (1,) * spare)
-
-
-@write.register
+@writes(ops.Affine)
 def affine(op: ops.Affine, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
-    if np.ndim(op.scale) == 0:
-        return onnx.affine(bottom[0].name, op.scale, _lined_up(op.shift, bottom[0]))
-    zeros = np.zeros(np.shape(op.scale))
+    scale, shift = np.ones(()), np.zeros(())
+    for each in (op, *op.then):
+        scale, shift = scale * each.scale, shift * each.scale + each.shift
+    if np.ndim(scale) == 0:
+        return onnx.affine(bottom[0].name, float(scale), _lined_up(shift, bottom[0]))
+    zeros = np.zeros(np.shape(scale))
     epsilon = 2.0**-16  # some runtimes refuse 0; this one adds to the variance exactly
     statistics = zeros, zeros + (1 - epsilon)
-    operands = bottom[0].name, op.scale, zeros + op.shift, *statistics
+    operands = bottom[0].name, scale, zeros + shift, *statistics
     return onnx.add("BatchNormalization", *operands, epsilon=epsilon)
 
 
-@write.register
-def general_affine(op: ops.GeneralAffine, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
-    x, y = bottom[0], bottom[0].name
-    if len(bottom) > 1:
-        y = onnx.add("Mul", y, _lined_up_tensor(onnx, bottom[1], x, op.axis))
-    scale = 1.0 if op.scale is None else _lined_up(op.scale, x, op.axis)
-    return onnx.affine(y, scale, 0.0 if op.shift is None else _lined_up(op.shift, x, op.axis))
-
-
-@write.register
+@writes(ops.Broadcast)
 def broadcast(op: ops.Broadcast, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
-    operand = _lined_up_tensor(onnx, bottom[1], bottom[0], op.axis)
+    dims = bottom[1].dims
+    spare = len(top[0]) - op.axis - len(dims) if dims else 0
+    operand = onnx.view(bottom[1], dims + (1,) * spare)
     return onnx.add(_COMBINATIONS[op.operation], bottom[0].name, operand)
 
 
-@write.register
-def axpy(op: ops.Axpy, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
-    gate, x, y = bottom
-    factors = onnx.view(gate, x.dims[:2] + (1,) * len(x.dims[2:]))
-    return onnx.add("Add", onnx.add("Mul", x.name, factors), y.name)
-
-
-@write.register
+@writes(ops.Eltwise)
 def eltwise(op: ops.Eltwise, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     weights = op.coefficients or (1.0,) * len(bottom)
     terms = [onnx.affine(x.name, weight) for x, weight in zip(bottom, weights, strict=True)]
     return functools.reduce(functools.partial(onnx.add, _COMBINATIONS[op.operation]), terms)
 
 
-@write.register
+@writes(ops.Activation)
 def activation(op: ops.Activation, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     x = bottom[0].name
     if np.ndim(op.slope):
@@ -80,31 +75,17 @@ def activation(op: ops.Activation, onnx: Builder, bottom: Bottoms, top: Tops) ->
     return x if op.high == math.inf else onnx.add("Min", x, float(op.high))
 
 
-@write.register
+@writes(ops.Function, when=lambda op, x: op.is_plain and op.name in _FUNCTIONS)
 def function(op: ops.Function, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
-    x, constant = onnx.affine(bottom[0].name, op.scale, op.shift), float(op.constant)
-    match op.name:
-        case "log":
-            return onnx.affine(onnx.add("Log", x), constant)
-        case "power":
-            return onnx.add("Pow", x, constant)
-        case "elu":
-            return onnx.add("Elu", x, alpha=constant)
-        case "softplus":
-            return onnx.add("Softplus", x)
-        case "swish":
-            return onnx.add("Mul", x, onnx.add("Sigmoid", onnx.affine(x, constant)))
-        case "step":
-            return onnx.add("Cast", onnx.add("Greater", x, constant), to=FLOAT)
-    return onnx.add(_FUNCTIONS[op.name], x)
+    return _FUNCTIONS[op.name](onnx, bottom[0].name, float(op.constant))
 
 
-@write.register
+@writes(ops.Softmax)
 def softmax(op: ops.Softmax, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     return onnx.add("Softmax", bottom[0].name, axis=op.axis)
 
 
-@write.register
+@writes(ops.Normalize)
 def normalize(op: ops.Normalize, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     x, dims = bottom[0]
     axes = list(range(1, len(dims))) if op.across_spatial else [1]
@@ -113,7 +94,7 @@ def normalize(op: ops.Normalize, onnx: Builder, bottom: Bottoms, top: Tops) -> s
     return onnx.affine(unit, _lined_up(op.scale, bottom[0]))
 
 
-@write.register
+@writes(ops.Reduce)
 def reduce(op: ops.Reduce, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     x, axes = bottom[0].name, list(range(op.axis, len(bottom[0].dims)))
     if op.method == "sum":
@@ -121,7 +102,7 @@ def reduce(op: ops.Reduce, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     return onnx.affine(onnx.add(_REDUCTIONS[op.method], x, axes=axes, keepdims=0), op.factor)
 
 
-@write.register
+@writes(ops.Standardize)
 def standardize(op: ops.Standardize, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     x, axes = onnx.view(bottom[0], top[0]), list(range(op.axis, len(top[0])))
     centred = onnx.add("Sub", x, onnx.add("ReduceMean", x, axes=axes))
@@ -131,7 +112,7 @@ def standardize(op: ops.Standardize, onnx: Builder, bottom: Bottoms, top: Tops) 
     return onnx.add("Div", centred, onnx.add("Add", onnx.add("Sqrt", variance), float(op.eps)))
 
 
-@write.register
+@writes(ops.ArgMax)
 def arg_max(op: ops.ArgMax, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     x, dims = bottom[0]
     if op.axis is None:
@@ -153,7 +134,7 @@ def arg_max(op: ops.ArgMax, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     return onnx.reshape(result, top[0], dims[:1]) if op.axis is None else result
 
 
-@write.register
+@writes(ops.Region)
 def region(op: ops.Region, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     channels, height, width = fixed(top[0][1:])
     lead, cells = (top[0][0], op.anchors), height * width

@@ -1,7 +1,6 @@
 """An ONNX model under construction, and what an operator's writer sees of it."""
 
-import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from ...errors import LimitError, UnsupportedError
 from ...plan import ops
+from ...plan.rules import Rules
 from ...runtime.device import Array, Shape
 from ...runtime.extras import require
 from .sizes import Dims
@@ -22,10 +22,6 @@ FLOAT, INT64 = 1, 7
 END = np.iinfo(np.int64).max
 _MOST_BYTES = 2_000_000_000
 """Of constants, which leaves room for the nodes in a protobuf message's 2 GiB."""
-NO_WRITER = (
-    "It cannot be written as ONNX. Export a deploy net, which has Input layers and no losses, or "
-    "name blobs from before this layer as the outputs."
-)
 
 Operand: TypeAlias = str | ArrayLike
 """A tensor's name, or a constant. Whole-number types become int64, and the rest float32."""
@@ -101,7 +97,8 @@ class Builder:
         self._bytes += array.nbytes
         if self._bytes > _MOST_BYTES:
             raise LimitError(f"The weights pass the {_MOST_BYTES:,} bytes that an ONNX file holds.")
-        name = name or self._names.new(f"{self._layer}/constant")
+        wish = values.name if isinstance(values, ops.Weight) else f"{self._layer}/constant"
+        name = name or self._names.new(wish)
         self.model.graph.initializer.append(self._onnx.numpy_helper.from_array(array, name))
         return name
 
@@ -152,8 +149,5 @@ class Builder:
 Bottoms: TypeAlias = Sequence[Tensor]
 Tops: TypeAlias = Sequence[Dims]
 
-
-@functools.singledispatch
-def write(op: ops.Op, onnx: Builder, bottom: Bottoms, top: Tops) -> str | list[str]:
-    """Add the nodes for `op`, and return the name of each result. Each operator registers here."""
-    raise UnsupportedError(NO_WRITER)
+writes: Rules[Callable[..., str | list[str]]] = Rules()
+"""A rule `(op, builder, bottoms, tops)` adds nodes, and returns the name of each result."""

@@ -13,7 +13,6 @@ from ...net.node import Node
 from ...parity.arrays import Stored
 from ...parity.channels import whole
 from ...parity.comparison import meter_for
-from ...parity.graph import decides
 from ...parity.metrics import Metrics
 from ...parity.rule import Errors, Ruling
 from ...parity.tolerances import FLOAT32
@@ -32,7 +31,7 @@ TOLERANCE = 1e-3
 _PRESET = FLOAT32.with_tolerance(TOLERANCE)
 
 
-class Finding(NamedTuple):
+class CheckedBlob(NamedTuple):
     blob: str
     shape: Shape
     comparison: Ruling
@@ -40,61 +39,45 @@ class Finding(NamedTuple):
 
 def check_onnx(
     net: Net, model: "ModelProto", outputs: Sequence[str] | None = None
-) -> list[Finding]:
+) -> list[CheckedBlob]:
     """Compare `export_onnx(net, outputs)` with the net on seeded random inputs.
 
     This happens at the net's batch size and, if that is free, at twice that. The net's blobs are
     overwritten.
     """
     names = output_names(net, outputs)
-    net._fast_path.settle()
-    nodes = _nodes_behind(net, names)
+    graph = net.graph(names)
+    steps = [step for step in graph.behind(graph.outputs, shapes=True) if step.layers]
+    nodes = [net.nodes[step.layers[0]] for step in steps]
     in_model = {name for node in model.graph.node for name in node.output}
-    unsplit = {top: n.bottom_names[0] for n in nodes if n.type == "Split" for top in n.top_names}
+    unsplit = {top: n.bottom_names[0] for n in nodes if n.is_split for top in n.top_names}
     handovers = {
         node: sorted({unsplit.get(name, name) for name in node.bottom_names} & in_model)
-        for node in nodes
-        if _decides(node)
+        for node, step in zip(nodes, steps, strict=True)
+        # Such a layer's bottoms are compared, and then ours runs on ONNX Runtime's.
+        if step.op.decides and node.top != node.bottom
     }
     tensors = dict(zip(names, (output.name for output in model.graph.output), strict=True))
     extra = sorted({name for shared in handovers.values() for name in shared} - tensors.keys())
     tensors |= {name: name for name in extra}
     session, writers = _session(model, extra), {blob: node for node in nodes for blob in node.top}
 
-    def finding(name: str, theirs: Array) -> Finding:
+    def finding(name: str, theirs: Array) -> CheckedBlob:
         blob = net.blobs[name]
-        return Finding(name, theirs.shape, _compare(writers[blob], blob.host_array(), theirs))
+        return CheckedBlob(name, theirs.shape, _compare(writers[blob], blob.host_array(), theirs))
 
     findings = []
     for feeds in _feeds(net, model):
         with _runtime_errors():
             theirs = dict(zip(tensors, session.run(list(tensors.values()), feeds), strict=True))
-        for node in nodes:
+        for node, step in zip(nodes, steps, strict=True):
             for name in handovers.get(node, ()):
                 findings.append(finding(name, theirs[name]))
                 if theirs[name].shape == net.blobs[name].shape:
                     net.blobs[name].load(theirs[name])
-            node.forward()
+            net.forward_layers(step.layers[0], step.layers[0])
         findings += [finding(name, theirs[name]) for name in names]
     return findings
-
-
-def _nodes_behind(net: Net, names: Sequence[str]) -> list[Node]:
-    needed, nodes = {net.blobs[name].data_memory for name in names}, []
-    for node in reversed(net.nodes):
-        if any(blob.data_memory in needed for blob in node.top):
-            needed.update(blob.data_memory for blob in node.bottom)
-            nodes.append(node)
-    return nodes[::-1]
-
-
-def _decides(node: Node) -> bool:
-    """Whether rounding in the bottoms can change the tops by much.
-
-    The bottoms of such a layer are compared, and then ours runs on ONNX Runtime's.
-    """
-    op = node.layer.describe(node.bottom, node.top)
-    return decides(op) and node.top != node.bottom
 
 
 @contextmanager
@@ -143,12 +126,12 @@ def _random_input(net: Net, name: str, rng: np.random.Generator) -> Array:
     for node in net.nodes:
         if not node.bottom or node.bottom[-1].data_memory is not blob.data_memory:
             continue
-        match node.layer.describe(node.bottom, node.top):
+        match node.operator():
             case ops.Lookup() | ops.Unpool():
                 return np.zeros(blob.shape)
             case ops.Propose(stride=stride):
                 return np.resize([*(stride * n for n in node.bottom[0].shape[2:]), 1], blob.shape)
-            case ops.RoIPool() | ops.RoIAlign() | ops.PositionSensitivePool():
+            case ops.OverRoIs():
                 rois = np.zeros((blob.num, math.prod(blob.shape[1:])))
                 rois[:, -4:] = np.sort(rng.integers(0, 128, (blob.num, 2, 2)), 1).reshape(-1, 4)
                 return rois.reshape(blob.shape)
@@ -156,7 +139,7 @@ def _random_input(net: Net, name: str, rng: np.random.Generator) -> Array:
 
 
 def _compare(writer: Node, ours: Array, theirs: Array) -> Ruling:
-    op = writer.layer.describe(writer.bottom, writer.top)
+    op = writer.operator()
     if ours.shape != theirs.shape and not isinstance(op, ops.Detect):
         problem = f"ONNX Runtime gives the shape {theirs.shape}, not {ours.shape}"
         return Ruling(Errors(Metrics(math.inf, problem=problem)), _PRESET)

@@ -15,12 +15,10 @@ from ...plan import ops
 from ...proto.caffe_pb2 import DetectionOutputParameter
 from ...runtime.device import Array
 from .boxes import decoded, for_suppression
-from .builder import FLOAT, INT64, Bottoms, Builder, Tops, fixed, write
-
-_REFINEDET_BOTTOMS = 5
+from .builder import FLOAT, INT64, Bottoms, Builder, Tops, fixed, writes
 
 
-@write.register
+@writes(ops.Detect)
 def detect(op: ops.Detect, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     param, nms = op.param, op.param.nms_param
     if nms.eta < 1 and nms.nms_threshold > 0.5:
@@ -79,7 +77,7 @@ class _Writer:
         """(N, K, P)"""
         add, classes = self.onnx.add, self.param.num_classes
         scores = self._per_prior(1, classes)
-        if len(self.bottom) == _REFINEDET_BOTTOMS:
+        if len(self.bottom) == ops.REFINEDET_INPUTS:
             objectness = self.onnx.cut(self._per_prior(3, 2), 2, 1)
             unlikely = add("Less", objectness, self.param.objectness_score)
             scores = add("Where", unlikely, np.eye(1, classes), scores)
@@ -92,7 +90,7 @@ class _Writer:
         table = self.onnx.view(self.bottom[2], ("rows", self.priors, 4))
         priors = add("Gather", table, 0)
         variances = None if param.variance_encoded_in_target else add("Gather", table, 1)
-        if len(self.bottom) == _REFINEDET_BOTTOMS:
+        if len(self.bottom) == ops.REFINEDET_INPUTS:
             priors = self._decoded(self._per_prior(4, 4), priors, variances, pixel=0)
             priors = priors if param.share_location else add("Unsqueeze", priors, [1])
         if param.share_location:

@@ -4,58 +4,56 @@ import numpy as np
 
 from ...maths.window import Window
 from ...plan import ops
-from .builder import INT64, Bottoms, Builder, Tensor, Tops, write
+from .builder import INT64, Bottoms, Builder, Operand, Tops, writes
 from .sizes import Dims
 
 
-@write.register
+def _operands(op: ops.Linear, weights: ops.Learned) -> list[Operand]:
+    return [weights] if op.bias is None else [weights, op.bias]
+
+
+def _weights(op: ops.Linear) -> ops.Learned:
+    return op.weights if np.all(op.scale == 1) else op.scaled_weights()
+
+
+@writes(ops.Convolution, ops.Deconvolution)
 def convolution(
     op: ops.Convolution | ops.Deconvolution, onnx: Builder, bottom: Bottoms, top: Tops
-) -> str:
-    return onnx.add(
-        "Conv" if isinstance(op, ops.Convolution) else "ConvTranspose",
-        bottom[0].name,
-        op.weights,
-        *([] if op.bias is None else [op.bias]),
-        kernel_shape=op.window.kernel,
-        strides=op.window.stride,
-        pads=op.window.pad * 2,
-        dilations=op.window.dilation,
-        group=op.groups,
-    )
-
-
-@write.register
-def general_convolution(
-    op: ops.GeneralConvolution, onnx: Builder, bottom: Bottoms, top: Tops
 ) -> list[str]:
-    each = op.each
-    if not each.window.kernel:  # ONNX needs a spatial axis
-        window = Window((1,), (1,), (0,), (1,))
-        each = type(each)(each.weights[..., np.newaxis], each.bias, window, each.groups)
+    window, weights, axis = op.window, _weights(op), len(top[0]) - len(op.window.kernel) - 1
+    if not window.kernel:  # ONNX needs a spatial axis
+        window, weights = Window.whole((1,)), np.asarray(weights)[..., np.newaxis]
 
     def batched(dims: Dims) -> Dims:
-        samples = dims[0] if op.axis == 1 else "samples"
-        return (samples, dims[op.axis], *(dims[op.axis + 1 :] or (1,)))
+        samples = dims[0] if axis == 1 else "samples"
+        return (samples, dims[axis], *(dims[axis + 1 :] or (1,)))
 
     results = []
     for x, dims in zip(bottom, top, strict=True):
-        images = Tensor(onnx.view(x, batched(x.dims)), batched(x.dims))
-        y = convolution(each, onnx, [images], [batched(dims)])
+        y = onnx.add(
+            "Conv" if isinstance(op, ops.Convolution) else "ConvTranspose",
+            onnx.view(x, batched(x.dims)),
+            *_operands(op, weights),
+            kernel_shape=window.kernel,
+            strides=window.stride,
+            pads=window.pad * 2,
+            dilations=window.dilation,
+            group=op.groups,
+        )
         results.append(onnx.reshape(y, dims, batched(dims)))
     return results
 
 
-@write.register
+@writes(ops.Dense)
 def dense(op: ops.Dense, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     x, dims = bottom[0]
     if (op.axis, len(dims)) != (1, 2):
         x = onnx.add("Flatten", x, axis=op.axis)
-    y = onnx.add("Gemm", x, op.weights, *([] if op.bias is None else [op.bias]), transB=1)
+    y = onnx.add("Gemm", x, *_operands(op, _weights(op)), transB=1)
     return y if op.axis == 1 else onnx.reshape(y, top[0])
 
 
-@write.register
+@writes(ops.Lookup)
 def lookup(op: ops.Lookup, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     rows = onnx.add("Cast", bottom[-1].name, to=INT64)
     found = onnx.add("Gather", bottom[0].name if op.table is None else op.table, rows)

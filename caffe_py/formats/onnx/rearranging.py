@@ -3,25 +3,25 @@
 from itertools import accumulate, pairwise
 
 from ...plan import ops
-from .builder import END, Bottoms, Builder, Tops, fixed, write
+from .builder import END, Bottoms, Builder, Tops, fixed, writes
 
 
-@write.register
+@writes(ops.Reshape)
 def reshape(op: ops.Reshape, onnx: Builder, bottom: Bottoms, top: Tops) -> list[str]:
     return [onnx.view(bottom[0], dims) for dims in top]
 
 
-@write.register
+@writes(ops.Transpose)
 def transpose(op: ops.Transpose, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     return onnx.add("Transpose", bottom[0].name, perm=op.order)
 
 
-@write.register
+@writes(ops.Concat)
 def concat(op: ops.Concat, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     return onnx.add("Concat", *(x.name for x in bottom), axis=op.axis)
 
 
-@write.register
+@writes(ops.Slice)
 def split(op: ops.Slice, onnx: Builder, bottom: Bottoms, top: Tops) -> list[str]:
     x, sizes = bottom[0].name, tuple(dims[op.axis] for dims in top)
     if len(set(sizes)) == 1:
@@ -32,7 +32,7 @@ def split(op: ops.Slice, onnx: Builder, bottom: Bottoms, top: Tops) -> list[str]
     return [onnx.cut(x, op.axis, start, stop) for start, stop in pairwise(edges)]
 
 
-@write.register
+@writes(ops.Crop)
 def crop(op: ops.Crop, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     x, dims = bottom[0]
     axes = [axis for axis, size in enumerate(dims) if size != top[0][axis]]
@@ -41,21 +41,13 @@ def crop(op: ops.Crop, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     return onnx.add("Slice", x, starts, stops, axes) if axes else x
 
 
-@write.register
+@writes(ops.Tile)
 def tile(op: ops.Tile, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     copies = [op.copies if axis == op.axis else 1 for axis in range(len(top[0]))]
     return onnx.add("Tile", bottom[0].name, copies)
 
 
-@write.register
-def shuffle_channels(op: ops.ShuffleChannels, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
-    batch, (channels, *rest) = top[0][0], fixed(top[0][1:])
-    grouped = onnx.view(bottom[0], (batch, op.groups, channels // op.groups, *rest))
-    shuffled = onnx.add("Transpose", grouped, perm=[0, 2, 1, *range(3, 3 + len(rest))])
-    return onnx.reshape(shuffled, top[0], (batch,))
-
-
-@write.register
+@writes(ops.Reorg)
 def reorg(op: ops.Reorg, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     batch, s = top[0][0], op.stride
     channels, height, width = (*fixed(bottom[0].dims[1:]), 1, 1, 1)[:3]

@@ -9,7 +9,7 @@ from ...plan import ops
 from ...proto.caffe_pb2 import PriorBoxParameter
 from ...runtime.device import Array
 from .boxes import decoded, for_suppression, halves
-from .builder import FLOAT, INT64, Bottoms, Builder, Tensor, Tops, fixed, write
+from .builder import FLOAT, INT64, Bottoms, Builder, Tensor, Tops, fixed, writes
 
 
 def _roi_rows(onnx: Builder, rois: Tensor) -> Tensor:
@@ -17,14 +17,14 @@ def _roi_rows(onnx: Builder, rois: Tensor) -> Tensor:
     return Tensor(onnx.view(rois, dims), dims)
 
 
-@write.register
+@writes(ops.RoIPool)
 def roi_pool(op: ops.RoIPool, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     operands = bottom[0].name, _roi_rows(onnx, bottom[1]).name
     bins = fixed(top[0][2:])
     return onnx.add("MaxRoiPool", *operands, pooled_shape=bins, spatial_scale=op.spatial_scale)
 
 
-@write.register
+@writes(ops.RoIAlign)
 def roi_align(op: ops.RoIAlign, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     corners, (_, columns) = _roi_rows(onnx, bottom[1])
     if columns == 4:
@@ -44,7 +44,7 @@ def roi_align(op: ops.RoIAlign, onnx: Builder, bottom: Bottoms, top: Tops) -> st
     )
 
 
-@write.register
+@writes(ops.PositionSensitivePool)
 def position_sensitive_pool(
     op: ops.PositionSensitivePool, onnx: Builder, bottom: Bottoms, top: Tops
 ) -> str:
@@ -79,7 +79,7 @@ def position_sensitive_pool(
     return onnx.cut(add("Einsum", x, rows, equation="rncijh,rnih->rcij"), 0, 0, -1)
 
 
-@write.register
+@writes(ops.Propose)
 def propose(op: ops.Propose, onnx: Builder, bottom: Bottoms, top: Tops) -> list[str]:
     add, size = onnx.add, fixed(bottom[0].dims[2:])
 

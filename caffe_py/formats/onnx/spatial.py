@@ -6,7 +6,7 @@ import numpy as np
 
 from ...maths.window import LOWEST, Window
 from ...plan import ops
-from .builder import FLOAT, INT64, Bottoms, Builder, Tops, fixed, write
+from .builder import FLOAT, INT64, Bottoms, Builder, Tops, fixed, writes
 from .sizes import Dims
 
 
@@ -34,7 +34,7 @@ class _Windows:
         return onnx.add("Pad", y, pads, filling) if pads.any() else y
 
 
-@write.register
+@writes(ops.Pool)
 def pool(op: ops.Pool, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     x, dims = bottom[0]
     if op.window is None:
@@ -52,12 +52,12 @@ def pool(op: ops.Pool, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     return windows.completed(onnx, y, 0.0)
 
 
-@write.register
+@writes(ops.PoolWithPositions)
 def pool_with_positions(
     op: ops.PoolWithPositions, onnx: Builder, bottom: Bottoms, top: Tops
 ) -> list[str]:
     size = fixed(bottom[0].dims[2:])
-    windows = _Windows(op.window or Window(size, (1, 1), (0, 0), (1, 1)), bottom[0].dims, top[0])
+    windows = _Windows(op.window or Window.whole(size), bottom[0].dims, top[0])
     y, indices = onnx.add_several(2, "MaxPool", bottom[0].name, **windows.attributes)
     positions = onnx.add("Cast", onnx.add("Mod", indices, math.prod(size)), to=FLOAT)
     return [windows.completed(onnx, y, LOWEST), windows.completed(onnx, positions, -1.0)]
@@ -68,7 +68,7 @@ def _shape_with(onnx: Builder, x: str, size: tuple[int, ...]) -> str:
     return onnx.add("Concat", onnx.add("Shape", x, end=2), size, axis=0)
 
 
-@write.register
+@writes(ops.Unpool)
 def unpool(op: ops.Unpool, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     planes = top[0][:2]
     x, mask = (onnx.view(tensor, (*planes, math.prod(fixed(tensor.dims[2:])))) for tensor in bottom)
@@ -77,24 +77,19 @@ def unpool(op: ops.Unpool, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     return onnx.reshape(spread, top[0], planes)
 
 
-@write.register
+@writes(ops.LocalResponse, when=lambda op, x: op.across_channels)
 def local_response(op: ops.LocalResponse, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
-    x = bottom[0].name
-    if op.across_channels:
-        return onnx.add("LRN", x, size=op.size, alpha=op.alpha, beta=op.beta, bias=op.k)
-    window = {"kernel_shape": [op.size] * 2, "pads": [op.size // 2] * 4}
-    energy = onnx.add("AveragePool", onnx.add("Mul", x, x), count_include_pad=1, **window)
-    return onnx.add("Mul", x, onnx.add("Pow", onnx.affine(energy, op.alpha, op.k), -op.beta))
+    return onnx.add("LRN", bottom[0].name, size=op.size, alpha=op.alpha, beta=op.beta, bias=op.k)
 
 
-@write.register
+@writes(ops.Repeat)
 def repeat(op: ops.Repeat, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     rules = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     scales = np.array([1, 1, *op.factors], np.float32)
     return onnx.add("Resize", bottom[0].name, "", scales, mode="nearest", **rules)
 
 
-@write.register
+@writes(ops.Interpolate)
 def interpolate(op: ops.Interpolate, onnx: Builder, bottom: Bottoms, top: Tops) -> str:
     (x, dims), (before, after) = bottom[0], op.margins
     if before or after:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from ...backends.workspace import Workspace
 from ...blob import Blob
-from ...plan.ops import Op
 from ...runtime.turns import Turns
 from ..node import Node
 
@@ -20,7 +19,7 @@ class FastPath:
     ) -> None:
         self._nodes, self._outputs = nodes, outputs
         self._shared = turns, workspace
-        self._inputs = [blob for node in nodes if node.type == "Input" for blob in node.top]
+        self._inputs = [blob for node in nodes if node.is_input for blob in node.top]
         self._input_shapes = [blob.shape for blob in self._inputs]
         self.stages: list[Segment | Node] = []
         self._segments: list[Segment] = []
@@ -90,13 +89,9 @@ class FastPath:
         self.stages, self._segments, self._prefix = [], [], None
 
     def _divide(self) -> None:
-        from .segment import Segment, description_of  # imports Numba
+        from .segment import Segment, can_fuse  # imports Numba
 
-        described: list[tuple[Node, Op | None]] = [(n, description_of(n)) for n in self._nodes]
-        runs = [
-            (fused, [node for node, _ in run])
-            for fused, run in itertools.groupby(described, key=lambda pair: pair[1] is not None)
-        ]
+        runs = [(fused, list(run)) for fused, run in itertools.groupby(self._nodes, can_fuse)]
         read_later = {blob.data_memory for blob in self._outputs}
         stages: list[Segment | Node] = []
         for fused, nodes in reversed(runs):
@@ -104,6 +99,6 @@ class FastPath:
                 self._segments.append(Segment(nodes, read_later, *self._shared))
                 stages.append(self._segments[-1])
             else:
-                stages += [node for node in reversed(nodes) if node.type != "Input"]
+                stages += [node for node in reversed(nodes) if not node.is_input]
             read_later.update(blob.data_memory for node in nodes for blob in node.bottom)
         self.stages = stages[::-1]

@@ -5,27 +5,30 @@ The program writes only the blobs that are known to be needed; skipped.py suppli
 
 from collections.abc import Set
 
-from ...backends.cpu.lowering import FilterCache, filters_key, lower, supports
+from ...backends.cpu.lowering import FilterCache, filters_key, lower
 from ...backends.cpu.program import Program
+from ...backends.cpu.rules import lowers
 from ...backends.fusion import fuse
 from ...backends.workspace import Programs, Workspace
-from ...blob import Blob
-from ...plan.graph import Description, Graph, Value
-from ...plan.ops import Op
+from ...errors import ModelError
+from ...plan.graph import Graph
+from ...plan.passes import decomposed, parts_of
 from ...runtime.device import CPU, Array, Shape
 from ...runtime.memory import Memory
 from ...runtime.threads import get_num_threads
 from ...runtime.turns import Turns
 from ..node import Node
+from ..tracing import Trace
 from ..wiring import check_size
 from .skipped import FusedPass, SkippedBlobs
 from .sources import Sources
 
 
-def description_of(node: Node) -> Op | None:
-    """The layer's operator, if a program can hold it."""
-    op = None if any(node.loss_weights) else node.layer.describe(node.bottom, node.top)
-    return op if op is not None and supports(op, node.bottom) else None
+def can_fuse(node: Node) -> bool:
+    if any(node.loss_weights) or not node.bottom:
+        return False
+    (step,) = Trace([node]).layers
+    return all(part in lowers or part.op.evaluate for part in parts_of(step, lowers))
 
 
 class Segment:
@@ -33,28 +36,22 @@ class Segment:
         self, nodes: list[Node], read_later: Set[Memory], turns: Turns, workspace: Workspace
     ) -> None:
         self.nodes = nodes
-        self._outside: list[Blob] = []
-        inside: set[Blob] = set()
-        for node in nodes:
-            self._outside += [blob for blob in node.bottom if blob not in inside]
-            inside.update(node.bottom, node.top)
+        self._describe()
+        self._outside = list(self._trace.inputs)
         self._ranks = [blob.ndim for blob in self._outside]
         self._shapes: list[Shape] = []
-        self._describe()
-        written = self._graph.written
-        required = {m for m in written if m in read_later or m in self._graph.inputs}
+        written = self._trace.written
+        required = {m for m in written if m in read_later or m in self._input_memories}
         self.skipped = SkippedBlobs(nodes, written, required, turns, workspace)
 
     def _describe(self) -> None:
         """Take the layers' descriptions, which hold their weights, anew."""
         self._wanted: Set[Memory] | None = None
         self._filters: FilterCache = {}
-        self._graph = Graph(
-            Description(node.name, description_of(node) or Op(), node.bottom, node.top)
-            for node in self.nodes
-        )
+        self._trace = Trace(self.nodes)
+        self._input_memories = [blob.data_memory for blob in self._trace.inputs]
         weights = (blob.data_memory for node in self.nodes for blob in node.layer.blobs)
-        self._sources = Sources(self._graph.inputs, weights)
+        self._sources = Sources(self._input_memories, weights)
 
     def forward(self) -> float:
         try:
@@ -98,35 +95,31 @@ class Segment:
 
     def _plan_for(self, wanted: Set[Memory]) -> None:
         self._wanted = None  # in case of an interrupt
-        written = self._graph.written
+        written = self._trace.written
         self._kept = [memory for memory in written if memory in wanted]
-        self._plan = fuse(self._graph.steps, [written[memory] for memory in self._kept])
+        self._graph = decomposed(self._resized(self._trace.graph()), lowers)
+        self._plan = fuse(self._graph, [written[memory] for memory in self._kept])
         keys = {filters_key(step) for step in self._plan.steps}
         self._filters = {key: self._filters[key] for key in keys & self._filters.keys()}
         self._programs: Programs[Program] = Programs()
         self._wanted = wanted
 
+    def _resized(self, graph: Graph) -> Graph:
+        graph.resize({value: blob.shape for blob, value in self._trace.inputs.items()})
+        return graph
+
     def _lower(self) -> Program:
         check_size(self.nodes)
-        return lower(
-            self._plan, list(self._graph.inputs.values()), self._constants(), self._filters
-        )
-
-    def _constants(self) -> dict[Value, Array]:
-        """Have the layers compute what depends on shapes alone."""
-        plan = self._plan
-        needed = {*plan.results, *(value for step in plan.steps for value in step.reads)}
-        constants: dict[Value, Array] = {}
-        for step in plan.constant_steps:
-            if step.index is not None:
-                self.nodes[step.index].forward()
-            constants |= {v: v.blob.host_array().copy() for v in step.outputs if v in needed}
-        return constants
+        self._resized(self._graph)
+        for node, step in zip(self.nodes, self._trace.layers, strict=True):
+            if [value.shape for value in step.outputs] != [blob.shape for blob in node.top]:
+                raise ModelError(f"{node.declaration}: Its operator gives other shapes than it.")
+        return lower(self._plan, list(self._trace.inputs.values()), self._filters)
 
     def _arrays(self) -> list[Array]:
-        written = self._graph.written
+        written = self._trace.written
         inputs = [
             self._sources.remember(memory) if memory in written else memory.read(CPU)
-            for memory in self._graph.inputs
+            for memory in self._input_memories
         ]
         return inputs + [memory.write(CPU) for memory in self._kept]

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from caffe_py.backends.cpu.kernels import convolution
+from caffe_py.backends.workspace import Workspace
 from caffe_py.maths import columns
 from caffe_py.maths.window import Window
 from caffe_py.runtime import threads
@@ -83,10 +84,14 @@ def test_any_geometry(implementation, batch, groups, channels, outputs, spare, w
         (1, 220, 230, (17, 18), (3, 3), 1, 1),
     ],
 )
-def test_shapes_that_take_winograd(count, groups, channels, outputs, size, kernel, pad, dilation):
+def test_shapes_that_take_winograd(
+    count, groups, channels, outputs, size, kernel, pad, dilation, uses
+):
     window = Window(kernel, (1, 1), (pad, pad), (dilation, dilation))
     threads.set_num_threads(count)
     try:
-        check(convolution, 2, groups, channels, outputs, size, window)
+        with Workspace():
+            check(convolution, 2, groups, channels, outputs, size, window)
+        assert len(uses) == 2 * groups  # forward, and backward to the input
     finally:
         threads.set_num_threads(None)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import caffe_py
-from caffe_py.backends.cpu import winograd
 from caffe_py.maths.window import Window
 
 from .test_convolution import naive
@@ -52,12 +51,9 @@ def mode(request):
 
 
 @pytest.fixture(params=FORMS)
-def run(request, mode, make_net, monkeypatch):
+def run(request, mode, make_net, uses):
     """run(x) is a Winograd convolution's output, and its direct sums, pooled alike."""
     kernel, pad, dilation, groups = FORMS[request.param]
-    uses, convolve = [], winograd.convolve
-    monkeypatch.setattr(winograd, "convolve", lambda *args: uses.append(convolve(*args)))
-    monkeypatch.setattr(winograd, "cycles", lambda *args: 0)
     caffe_py.set_random_seed(0)
     text = given(SHAPE) + convolution(kernel, pad, dilation, groups) + POOL * (mode == "pooled")
     net = make_net(text, caffe_py.TRAIN if mode == "training" else caffe_py.TEST)

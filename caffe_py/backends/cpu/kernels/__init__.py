@@ -1,6 +1,6 @@
 """Work that array code does badly, as functions of arrays that run on either device.
 
-A module here holds the CPU form. The module of the same name in `caffe_py.backends.cuda` holds a function
+A module here holds the CPU form. The module of the same name in `backends.cuda` holds a function
 of the same name and signature for the GPU.
 """
 

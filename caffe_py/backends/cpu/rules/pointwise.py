@@ -1,26 +1,25 @@
-"""Lowers the operators that keep their input's shape."""
+"""Operators that keep their input's shape."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from ...maths.window import Window
-from ...plan import ops
-from ...plan.graph import Step
-from ...runtime.device import Array, Shape
-from . import elementwise, windows
-from .copies import copy, reshape, with_even_pixels
-from .elementwise import Coefficients, Rows
-from .epilogue import Epilogue, epilogue_for, padded_table, per_channel
-from .program import Builder, ceil_div
-from .target import LANES
-from .tasks import Buffer, Pointer, constant
-from .views import View, channels_last, row_major
+from ....plan import ops
+from ....runtime.device import Array, Shape
+from ...fusion import FusedStep
+from .. import elementwise
+from ..copies import copy, reshape, with_even_pixels
+from ..elementwise import Coefficients, Rows
+from ..epilogue import Epilogue, epilogue_for, padded_table, per_channel
+from ..lowering import Lowering, lowers
+from ..program import ProgramBuilder, ceil_div
+from ..target import LANES
+from ..tasks import Buffer, Pointer, constant
+from ..views import View, channels_last, row_major
 
 _FLAT_ROW = 256
 
-FUNCTIONS = {"sigmoid": elementwise.SIGMOID, "tanh": elementwise.TANH}
 _OPERATIONS = {"sum": elementwise.SUM, "product": elementwise.PRODUCT, "max": elementwise.MAX}
 
 
@@ -28,19 +27,19 @@ def _image_shape(shape: Shape) -> Shape:
     return shape if len(shape) == 4 else (*(*shape, 1, 1)[:2], math.prod(shape[2:]), 1)
 
 
-def _pixels(builder: Builder, x: View) -> tuple[Pointer, int]:
+def _pixels(builder: ProgramBuilder, x: View) -> tuple[Pointer, int]:
     """Where the channels of each pixel start, and the step to the next."""
     image = with_even_pixels(builder, reshape(builder, x, _image_shape(x.shape)))
     return image.at, image.pixel_step or 0
 
 
-def _flat(builder: Builder, x: View) -> tuple[Pointer, int]:
+def _flat(builder: ProgramBuilder, x: View) -> tuple[Pointer, int]:
     """All values in Caffe's order, with room for whole rows."""
     room = Buffer(ceil_div(x.count, _FLAT_ROW) * _FLAT_ROW)
     return copy(builder, x, row_major(x.shape, room)).at, _FLAT_ROW
 
 
-def _rows(builder: Builder, x: View, by_channel: bool) -> tuple[Rows, View]:
+def as_rows(builder: ProgramBuilder, x: View, by_channel: bool) -> tuple[Rows, View]:
     """`x` as rows, and a new output for them."""
     if by_channel or len(x.shape) == 4:
         y = channels_last(_image_shape(x.shape))
@@ -55,16 +54,16 @@ def _has_slopes(activation: ops.Activation | None) -> bool:
     return activation is not None and np.ndim(activation.slope) > 0
 
 
-def affine(builder: Builder, step: Step, x: View) -> View:
-    """An Affine or an Activation, with what was fused into it."""
-    op = step.op
-    maps = [op, *step.affines] if isinstance(op, ops.Affine) else [ops.Affine()]
+@lowers(ops.Affine, ops.Activation)
+def _affine(cpu: Lowering, step: FusedStep, op: ops.Affine | ops.Activation) -> View:
+    builder, x = cpu.builder, cpu.input(step)
+    maps = [op, *op.then] if isinstance(op, ops.Affine) else [ops.Affine()]
     scales, shifts = [each.scale for each in maps], [each.shift for each in maps]
     activation = op if isinstance(op, ops.Activation) else step.activation
     is_picture = len(x.shape) == 4 and x.shape[1] < 8 and x.strides[3] == 1 and x.shape[3] >= LANES
     if is_picture and not _has_slopes(activation):
         return _affine_by_plane(builder, x, scales, shifts, activation)
-    rows, y = _rows(builder, x, _has_slopes(activation) or any(map(np.ndim, scales + shifts)))
+    rows, y = as_rows(builder, x, _has_slopes(activation) or any(map(np.ndim, scales + shifts)))
     tables = Coefficients(
         _table(scales, rows.size), _table(shifts, rows.size), 1, len(maps), rows.size
     )
@@ -78,7 +77,7 @@ def _table(values: Sequence[Array | float], size: int) -> Pointer:
 
 
 def _affine_by_plane(
-    builder: Builder,
+    builder: ProgramBuilder,
     x: View,
     scales: Sequence[Array | float],
     shifts: Sequence[Array | float],
@@ -100,19 +99,13 @@ def _affine_by_plane(
     return y
 
 
-def function(builder: Builder, op: ops.Function, x: View) -> View:
-    rows, y = _rows(builder, x, by_channel=False)
-    elementwise.squash(builder, rows, FUNCTIONS[op.name])
-    return y
-
-
-def eltwise(
-    builder: Builder, op: ops.Eltwise, activation: ops.Activation | None, *xs: View
-) -> View:
+@lowers(ops.Eltwise)
+def _eltwise(cpu: Lowering, step: FusedStep, op: ops.Eltwise) -> View:
+    builder, activation, xs = cpu.builder, step.activation, list(map(cpu.view, step.inputs))
     by_channel = _has_slopes(activation) or len(xs[0].shape) == 4
     y, factors = xs[0], op.coefficients or (1.0,) * len(xs)
     for index, x in enumerate(xs[1:], 1):
-        rows, y = _rows(builder, y, by_channel)
+        rows, y = as_rows(builder, y, by_channel)
         other = _pixels(builder, x) if by_channel else _flat(builder, x)
         pair = float(factors[0] if index == 1 else 1), float(factors[index])
         epilogue = epilogue_for(activation if index == len(xs) - 1 else None, rows.size)
@@ -122,9 +115,19 @@ def eltwise(
     return y
 
 
-def channel_product(builder: Builder, x: View, factors: View) -> View:
+@lowers(
+    ops.Broadcast,
+    when=lambda op, x, factors: (
+        (op.operation, op.axis, len(x), len(factors)) == ("product", 0, 4, 2)
+    ),
+)
+def _channel_product(cpu: Lowering, step: FusedStep, op: ops.Broadcast) -> View:
     """Each image's channels times that image's factors, as in squeeze-and-excitation."""
-    (rows, y), (scales, step) = _rows(builder, x, by_channel=True), _pixels(builder, factors)
+    builder, (x, factors) = cpu.builder, map(cpu.view, step.inputs)
+    (rows, y), (scales, image_step) = (
+        as_rows(builder, x, by_channel=True),
+        _pixels(builder, factors),
+    )
     count, no_shift = rows.count // x.shape[0], per_channel(0.0, rows.size)
     parts = [
         (
@@ -133,7 +136,7 @@ def channel_product(builder: Builder, x: View, factors: View) -> View:
                 y=rows.y + image * count * rows.y_step,
                 count=count,
             ),
-            Coefficients(scales + image * step, no_shift, 1),
+            Coefficients(scales + image * image_step, no_shift, 1),
         )
         for image in range(x.shape[0])
     ]
@@ -141,7 +144,9 @@ def channel_product(builder: Builder, x: View, factors: View) -> View:
     return y
 
 
-def softmax(builder: Builder, op: ops.Softmax, x: View) -> View:
+@lowers(ops.Softmax)
+def _softmax(cpu: Lowering, step: FusedStep, op: ops.Softmax) -> View:
+    builder, x = cpu.builder, cpu.input(step)
     order = [axis for axis in range(len(x.shape)) if axis != op.axis] + [op.axis]
     moved, size = x.transposed(order), x.shape[op.axis]
     rows = reshape(builder, moved, (x.count // size, size))
@@ -151,19 +156,15 @@ def softmax(builder: Builder, op: ops.Softmax, x: View) -> View:
     return row_major(moved.shape, y.buffer).transposed([order.index(i) for i in range(len(order))])
 
 
-def normalize(builder: Builder, op: ops.Normalize, x: View) -> View:
-    rows, y = _rows(builder, x, by_channel=True)
-    elementwise.normalize(builder, rows, per_channel(op.scale, rows.size), float(op.eps))
+@lowers(ops.Normalize, when=lambda op, x: len(x) == 4 and not op.across_spatial)
+def _normalize(cpu: Lowering, step: FusedStep, op: ops.Normalize) -> View:
+    rows, y = as_rows(cpu.builder, cpu.input(step), by_channel=True)
+    elementwise.normalize(cpu.builder, rows, per_channel(op.scale, rows.size), float(op.eps))
     return y
 
 
-def local_response(builder: Builder, op: ops.LocalResponse, x: View) -> View:
-    x = with_even_pixels(builder, x)
-    means = None
-    if not op.across_channels:
-        squares = eltwise(builder, ops.Eltwise("product"), None, x, x)
-        window = Window((op.size,) * 2, (1, 1), (op.size // 2,) * 2, (1, 1))
-        means = _pixels(builder, windows.pool(builder, squares, windows.AVERAGE, window, x.shape))
-    rows, y = _rows(builder, x, by_channel=True)
-    elementwise.local_response(builder, rows, op.size, float(op.alpha), float(op.k), means)
+@lowers(ops.LocalResponse, when=lambda op, x: op.across_channels and op.beta == 0.75)
+def _local_response(cpu: Lowering, step: FusedStep, op: ops.LocalResponse) -> View:
+    rows, y = as_rows(cpu.builder, cpu.input(step), by_channel=True)
+    elementwise.local_response(cpu.builder, rows, op.size, float(op.alpha), float(op.k))
     return y
