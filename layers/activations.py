@@ -141,6 +141,23 @@ class Swish(Elementwise):
         return ops.Function("swish", self.layer_param.swish_param.beta)
 
 
+@register("Mish")
+class Mish(Elementwise):
+    """y = x·tanh(log(1 + exp(x)))."""
+
+    def function(self, x: Array) -> Array:
+        y: Array = x * np.tanh(softplus(x))
+        return y
+
+    def derivative(self, x: Array, y: Array) -> Array:
+        gate = np.tanh(softplus(x))
+        slope: Array = gate + x * sigmoid(x) * (1 - gate * gate)
+        return slope
+
+    def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
+        return ops.Function("mish")
+
+
 @register("Clip")
 class Clip(Elementwise):
     """y = x, held between `min` and `max`."""

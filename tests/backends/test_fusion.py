@@ -72,6 +72,7 @@ def test_priors_are_constants():
 @pytest.mark.parametrize(
     "middle",
     [
+        layer("Mish", "a", "b"),
         layer("Swish", "a", "b"),
         layer("LRN", "a", "b", "lrn_param { norm_region: WITHIN_CHANNEL }"),
         layer("Pooling", "a", "g", "pooling_param { global_pooling: true }")

@@ -161,6 +161,7 @@ def test_a_net_that_ends_in_silence_gives_what_it_silences(make_net):
         layer("Concat", "x x", "c", "concat_param { axis: 0 }")
         + layer("Slice", "c", "y z", "slice_param { axis: 0 slice_point: 1 }"),
         layer("ShuffleChannel", "x", "y", "shuffle_channel_param { group: 2 }"),
+        layer("Mish", "x", "y"),
         layer("Upsample", "x", "y", "upsample_param { scale: 3 }"),
         layer("Interp", "x", "y", "interp_param { height: 7 width: 9 pad_beg: -1 }"),
         layer("Pooling", "x", "p mask", "pooling_param { kernel_size: 2 stride: 2 }")

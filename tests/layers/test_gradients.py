@@ -33,6 +33,7 @@ ALSO_IN_PLACE = [
     case("PReLU", "prelu_param { channel_shared: true }", X),
     case("AbsVal", "", X),
     case("ELU", "elu_param { alpha: 0.5 }", X),
+    case("Mish", "", X),
     case("Swish", "swish_param { beta: 1.5 }", X),
     case("Clip", "clip_param { min: -0.5 max: 1 }", X),
     case("Exp", "exp_param { base: 2 scale: 0.5 shift: 1 }", X),

@@ -88,7 +88,8 @@ def yolo_truths(batch: int) -> Maker:
 
 _ELEMENTWISE = {
     **dict.fromkeys(["AbsVal", "BNLL", "Dropout", "ELU", "Exp", "PReLU", "ReLU", "ReLU6"], ""),
-    **dict.fromkeys(["Sigmoid", "Swish", "TanH", "BatchNorm", "Bias", "MVN", "LRN", "Softmax"], ""),
+    **dict.fromkeys(["Mish", "Sigmoid", "Swish", "TanH"], ""),
+    **dict.fromkeys(["BatchNorm", "Bias", "MVN", "LRN", "Softmax"], ""),
     **dict.fromkeys(["Flatten", "Reduction"], ""),
     "Clip": "clip_param { min: 0 max: 1 }",
     "Power": "power_param { power: 2 scale: 0.5 shift: 1 }",

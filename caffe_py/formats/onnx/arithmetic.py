@@ -17,6 +17,7 @@ _FUNCTIONS: dict[str, Callable[[Builder, str, float], str]] = {
     "abs": lambda onnx, x, _: onnx.add("Abs", x),
     "exp": lambda onnx, x, _: onnx.add("Exp", x),
     "softplus": lambda onnx, x, _: onnx.add("Softplus", x),
+    "mish": lambda onnx, x, _: onnx.add("Mul", x, onnx.add("Tanh", onnx.add("Softplus", x))),
     "log": lambda onnx, x, factor: onnx.affine(onnx.add("Log", x), factor),
     "power": lambda onnx, x, exponent: onnx.add("Pow", x, exponent),
     "elu": lambda onnx, x, alpha: onnx.add("Elu", x, alpha=alpha),

@@ -166,6 +166,13 @@ def test_a_value_at_batch_norms_mean_gives_zero(make_net, rng, channels, in_fron
     assert not net.forward()["z"].any()
 
 
+@pytest.mark.parametrize("phase", [caffe_py.TEST, caffe_py.TRAIN])
+def test_mish_follows_its_formula(make_net, phase):
+    x = np.linspace(-60, 60, 481)[None]
+    y = make_net(given(x.shape) + layer("Mish", "x", "y"), phase).forward(x=x)["y"]
+    np.testing.assert_allclose(y, x * np.tanh(np.log1p(np.exp(x))), rtol=2e-6)
+
+
 def test_mid_grey_is_scaled_to_zero(make_net):
     power = layer("Power", "x", "y", f"power_param {{ scale: {1 / 127.5} shift: -1 }}")
     net = make_net(given((1, 3, 4, 20)) + power)
@@ -185,6 +192,8 @@ LOG = layer("Log", "y", "y")
 ON_SPECIAL_VALUES = {
     "sigmoid": layer("Sigmoid", "x", "y") + LOG,
     "softmax": layer("Softmax", "x", "y") + LOG,
+    "mish": layer("Mish", "x", "y"),
+    "swish": layer("Swish", "x", "y", "swish_param { beta: 1.5 }"),
     "tanh": layer("TanH", "x", "y"),
     "relu": layer("ReLU", "x", "y"),
     "leaky": layer("ReLU", "x", "y", "relu_param { negative_slope: 0.1 }"),

@@ -52,6 +52,13 @@ def tanh(x: Vector) -> Vector:
     return less_one / (less_one + 2)
 
 
+@_lowers("mish")
+def mish(x: Vector) -> Vector:
+    e = exp(at_most(x, _SATURATED))
+    n = e * (e + 2)  # tanh(log(1 + e)) is n / (n + 2)
+    return x * (n / (n + 2))
+
+
 @_lowers("power", -0.75)
 def damping(x: Vector) -> Vector:
     """LRN's usual exponent."""
