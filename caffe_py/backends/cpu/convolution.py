@@ -118,7 +118,7 @@ def _pays(tiling: winograd.Tiling, filters: Filters, window: Window, shape: Shap
     planes = winograd.PLANES * tiling.blocks
     direct = contraction.cycles(shape[0] * shape[2] * shape[3], taps * channels, outputs)
     tiled = max(winograd.cycles(tiling, channels, outputs), planes * reading) + planes * packing
-    return 1.1 * tiled < max(direct, taps * reading)
+    return bool(1.1 * tiled < max(direct, taps * reading))
 
 
 def padded_for(builder: ProgramBuilder, x: View, window: Window, size: Shape, planar: bool) -> View:
