@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
 def _bench_net(args: argparse.Namespace, folder: Path) -> None:
     import numpy as np
 
-    from caffe_py.parity.arrays import read_array
+    from caffe_py.parity.sources.arrays import read_array
 
     from .benchmarks import models
     from .benchmarks.peers import Model

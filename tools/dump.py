@@ -82,7 +82,7 @@ def _feed(net: "Net", args: argparse.Namespace) -> None:
     import numpy as np
 
     from caffe_py.parity.model import by_input_name, input_shape, read_input
-    from caffe_py.parity.placement import as_shape
+    from caffe_py.parity.pairing.placement import as_shape
 
     given = by_input_name(dict(map(split_name, args.input)), net)
     arrays = {name: read_input(path).array for name, path in given.items()}

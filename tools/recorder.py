@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from caffe_py.parity.recording import recorder_script
+    from caffe_py.parity.sources.recording import recorder_script
 
     script = recorder_script()
     output = args.output or ("record_caffe.py" if sys.stdout.isatty() else "-")

@@ -15,24 +15,24 @@ from ..proto.caffe_pb2 import TEST
 from ..runtime import device
 from ..runtime.device import Array, Shape
 from ..runtime.files import StrPath
-from .accumulated import RealPass
-from .arrays import refuse_misread
 from .audit import duplicate_names
-from .backward import BackwardCheck
 from .causes import find_cause
-from .drift import WholePass
-from .dumps import Dump, Entry, Reference, open_dump
-from .error_map import error_map
-from .evidence import doubts
-from .forward import ForwardCheck
-from .graph import Graph, Write, to_blob
+from .judging.accumulated import RealPass
+from .judging.backward import BackwardCheck
+from .judging.drift import WholePass
+from .judging.error_map import error_map
+from .judging.evidence import doubts
+from .judging.forward import ForwardCheck
+from .judging.tolerances import PRESETS, Tolerances
 from .model import Inputs, build_net, fill_weights, find_inputs
-from .names import Match, NameMap, match_names
-from .placement import as_shape, describe, readings, with_merged
+from .pairing.names import Match, NameMap, match_names
+from .pairing.placement import as_shape, describe, readings, with_merged
 from .progress import Progress, silent
-from .recording import sha256
 from .result import Finding, ParityResult, listed
-from .tolerances import PRESETS, Tolerances
+from .running import Graph, Write, to_blob
+from .sources.arrays import refuse_misread
+from .sources.dumps import Dump, Entry, Reference, open_dump
+from .sources.recording import sha256
 
 
 def check_parity(

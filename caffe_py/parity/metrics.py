@@ -8,7 +8,7 @@ import numpy as np
 
 from ..runtime.compilation import jit_sums
 from ..runtime.device import Array
-from .arrays import EXACT, Precision
+from .sources.arrays import EXACT, Precision
 
 _PLAIN: Final = ("C_CONTIGUOUS", "ALIGNED", "WRITEABLE")  # so that one compiled form serves
 _CHUNK = 1 << 16  # small enough for any copies to stay in the cache

@@ -15,13 +15,13 @@ from ..net import Net
 from ..proto.caffe_pb2 import LayerParameter
 from ..runtime.device import Array, Shape
 from ..runtime.files import StrPath
-from .arrays import Stored, from_caller, read_array
 from .audit import load_audited
-from .dumps import Dump, Entry
-from .graph import Graph, Write
-from .names import Match
-from .recording import Recording
+from .pairing.names import Match
 from .result import Finding
+from .running import Graph, Write
+from .sources.arrays import Stored, from_caller, read_array
+from .sources.dumps import Dump, Entry
+from .sources.recording import Recording
 
 Inputs: TypeAlias = Mapping[str, ArrayLike | StrPath]
 _T = TypeVar("_T")

@@ -17,8 +17,8 @@ from ..net import Net
 from ..runtime import device, files
 from ..runtime.device import Array, to_host
 from ..runtime.files import StrPath
-from . import recording
-from .backward import clear_parameter_gradients
+from .judging.backward import clear_parameter_gradients
+from .sources import recording
 
 _NO_BACKWARD = (
     "DetectionOutput",

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from caffe_py.parity.arrays import Precision
 from caffe_py.parity.metrics import measure
+from caffe_py.parity.sources.arrays import Precision
 
 
 def test_measures_against_their_formulas(rng):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from caffe_py import demo
-from caffe_py.parity.recording import recorder_script
+from caffe_py.parity.sources.recording import recorder_script
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from caffe_py.parity.rows import detection_rows
+from caffe_py.parity.sources.rows import detection_rows
 
 A, B = [1, 0.75, 0.125, 0.25, 0.5, 1.125], [3, 1, 0, 0, 1, 1]
 ZEROS, END = [0] * 7, [-1, 0, 0, 0, 0, 0, 0]

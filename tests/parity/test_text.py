@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from caffe_py.errors import FormatError
-from caffe_py.parity.arrays import read_array
+from caffe_py.parity.sources.arrays import read_array
 
 VALUES = np.array([[0, 1.5, -0.0625], [2.25, 0, 1024.5], [-3, 0.125, 7], [8, 9, 0.5]])
 

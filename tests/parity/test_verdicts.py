@@ -8,7 +8,7 @@ import pytest
 
 from caffe_py.net.fast_path.segment import Segment
 from caffe_py.parity import assert_parity, reports
-from caffe_py.parity.tolerances import PRESETS
+from caffe_py.parity.judging.tolerances import PRESETS
 
 HEADS = ("data", "mbox_loc", "mbox_conf")
 CHAINS = [f"conv{i}" for i in range(1, 7)]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from caffe_py import demo
-from caffe_py.parity.recording import recorder_script
+from caffe_py.parity.sources.recording import recorder_script
 from caffe_tools.cli import main
 
 TWO_FAULTS = Path(__file__).parents[1] / "data" / "dumps" / "two_faults.npz"

@@ -10,12 +10,12 @@ import numpy as np
 from ...errors import UnsupportedError
 from ...net import Net
 from ...net.node import Node
-from ...parity.arrays import Stored
-from ...parity.channels import whole
-from ...parity.comparison import meter_for
+from ...parity.judging.channels import whole
+from ...parity.judging.comparison import meter_for
+from ...parity.judging.rule import Errors, Ruling
+from ...parity.judging.tolerances import FLOAT32
 from ...parity.metrics import Metrics
-from ...parity.rule import Errors, Ruling
-from ...parity.tolerances import FLOAT32
+from ...parity.sources.arrays import Stored
 from ...plan import ops
 from ...runtime.device import Array, Shape
 from ...runtime.extras import require

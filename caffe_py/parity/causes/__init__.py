@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import CaffeError
 from ...runtime.device import Array
-from ..comparison import Comparison
+from ..judging.comparison import Comparison
 from ..result import Cause, listed
 from . import by_layer, general
 

@@ -10,10 +10,10 @@ from ...net.node import Node
 from ...plan import ops
 from ...proto.caffe_pb2 import PoolingParameter
 from ...runtime.device import Array
-from ..arrays import Stored
-from ..graph import Run, run, to_blob
-from ..group import Group, variant
+from ..judging.group import Group, variant
 from ..result import Cause
+from ..running import Run, run, to_blob
+from ..sources.arrays import Stored
 from . import ssd
 from .change import Change, setting
 from .trial import Trial, fit

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from ...net.node import Node
 from ...proto.caffe_pb2 import LayerParameter
 from ...runtime.device import Array
-from ..graph import Run, to_blob
-from ..group import variant
+from ..judging.group import variant
+from ..running import Run, to_blob
 
 
 class Change(NamedTuple):

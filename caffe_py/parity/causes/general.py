@@ -9,12 +9,12 @@ from ...blob import Blob
 from ...net.node import Node
 from ...plan import ops
 from ...runtime.device import Array
-from ..arrays import EXACT, FLOAT16, Stored
-from ..channels import channels_of
-from ..graph import Run, Write, run, to_blob
-from ..group import Group, variant
+from ..judging.channels import channels_of
+from ..judging.group import Group, variant
 from ..result import Cause
-from ..rows import COLUMNS
+from ..running import Run, Write, run, to_blob
+from ..sources.arrays import EXACT, FLOAT16, Stored
+from ..sources.rows import COLUMNS
 from .trial import Trial, fit
 
 _MOST_FITTED_LAYERS = 6

@@ -11,9 +11,9 @@ from ...maths.boxes import pairwise_iou
 from ...net.node import Node
 from ...proto.caffe_pb2 import LayerParameter
 from ...runtime.device import Array
-from ..graph import Run, run
-from ..group import variant
-from ..rows import COLUMNS, detection_rows
+from ..judging.group import variant
+from ..running import Run, run
+from ..sources.rows import COLUMNS, detection_rows
 from .change import Change, setting, then
 
 OLD_FORK = "the SSD fork before November 2016"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...runtime.device import Array
-from ..arrays import EXACT, Precision
 from ..result import Cause
+from ..sources.arrays import EXACT, Precision
 
 _STEPS = 6
 _SAMPLES = 1 << 16

@@ -13,16 +13,16 @@ from functools import cached_property
 
 import numpy as np
 
-from ..blob import Blob
-from ..maths.boxes import iou, sizes
-from ..net.node import Node
-from ..proto.caffe_pb2 import LayerParameter
-from ..runtime.device import Array
-from .arrays import Stored
+from ...blob import Blob
+from ...maths.boxes import iou, sizes
+from ...net.node import Node
+from ...proto.caffe_pb2 import LayerParameter
+from ...runtime.device import Array
+from ..metrics import Metrics, measure
+from ..result import Boxes
+from ..sources.arrays import Stored
+from ..sources.rows import COLUMNS, detection_rows
 from .group import variant
-from .metrics import Metrics, measure
-from .result import Boxes
-from .rows import COLUMNS, detection_rows
 from .rule import Errors
 
 _SAME_BOX = 0.05

@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import FormatError
-from ..runtime.files import StrPath
+from ...errors import FormatError
+from ...runtime.files import StrPath
 from .archive import Archive
 from .arrays import READERS, Stored, from_caller, read_array, reading
 from .recording import MANIFEST, Recording

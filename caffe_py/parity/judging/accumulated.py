@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from ..blob import Blob
-from ..runtime.device import Array
+from ...blob import Blob
+from ...runtime.device import Array
+from ..pairing.names import Match
+from ..running import Graph, Write, run
 from .channels import whole
 from .comparison import Meter, meter_for
-from .graph import Graph, Write, run
-from .names import Match
 from .tolerances import Preset
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from ..errors import FormatError, did_you_mean
-from ..runtime import files
-from .dumps import Dump, Entry, Key
-from .graph import Graph, Write
-from .recording import Recording
+from ...errors import FormatError, did_you_mean
+from ...runtime import files
+from ..running import Graph, Write
+from ..sources.dumps import Dump, Entry, Key
+from ..sources.recording import Recording
 
 NameMap: TypeAlias = files.StrPath | Mapping[str, str | None]
 """From the dump's names to the net's. None leaves an entry out."""

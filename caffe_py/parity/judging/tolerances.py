@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from ..errors import DataError, did_you_mean
-from ..net.node import Node
+from ...errors import DataError, did_you_mean
+from ...net.node import Node
 
 
 class Limits(NamedTuple):

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ..runtime.device import Array
-from .arrays import EXACT, Precision, Stored
+from ...runtime.device import Array
+from ..metrics import measure
+from ..sources.arrays import EXACT, Precision, Stored
 from .channels import Channels
-from .metrics import measure
 from .rule import MARGIN, Errors
 
 _NEGLIGIBLE = 1e-6

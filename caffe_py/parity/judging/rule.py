@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from ..runtime.device import Array
+from ...runtime.device import Array
+from ..metrics import Metrics
+from ..result import Allowance, Boxes, LayerResult
 from .channels import Channels
-from .metrics import Metrics
-from .result import Allowance, Boxes, LayerResult
 from .tolerances import Limits, Preset
 
 MARGIN = 2.5

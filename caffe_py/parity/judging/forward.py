@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..blob import Blob
-from ..errors import CaffeError
-from ..plan import ops
-from ..runtime.device import Array, Shape
+from ...blob import Blob
+from ...errors import CaffeError
+from ...plan import ops
+from ...runtime.device import Array, Shape
+from ..pairing.placement import Placement, as_shape
+from ..progress import Progress
+from ..result import NOT_FINITE, ON_OUR_INPUT, RANDOM, LayerResult, Status
+from ..running import Graph, Write, adopt, is_random, run, to_blob
+from ..sources.arrays import Precision, Stored
+from ..sources.dumps import Entry
+from ..sources.rows import detection_rows
 from .accumulated import RealPass
-from .arrays import Precision, Stored
 from .comparison import Comparison
-from .dumps import Entry
-from .graph import Graph, Write, adopt, is_random, run, to_blob
 from .group import Group
-from .placement import Placement, as_shape
-from .progress import Progress
-from .result import NOT_FINITE, ON_OUR_INPUT, RANDOM, LayerResult, Status
-from .rows import detection_rows
 from .rule import Errors, Ruling
 from .simulation import Ports, sound_ports
 from .tolerances import Tolerances

@@ -2,7 +2,7 @@
 
 import re
 
-from ..errors import FormatError
+from ...errors import FormatError
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _COMMENT = re.compile(r"#(?<!\d\.#)(?!N/A|[A-Z/0]+[!?]).*")  # 1.#INF and #NUM! stand for values

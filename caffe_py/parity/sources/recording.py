@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
-from .. import limits
-from ..errors import FormatError, LimitError
-from ..net.node import Node
-from ..runtime.files import StrPath
+from ... import limits
+from ...errors import FormatError, LimitError
+from ...net.node import Node
+from ...runtime.files import StrPath
 from .archive import Archive
 from .arrays import Stored, reading
 

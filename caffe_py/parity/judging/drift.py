@@ -5,13 +5,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..plan import ops
-from ..runtime.device import Array
+from ...plan import ops
+from ...runtime.device import Array
+from ..result import Finding
+from ..running import Write, decides
 from .accumulated import RealPass
 from .forward import ForwardCheck
-from .graph import Write, decides
 from .group import Group
-from .result import Finding
 from .rule import Errors, Ruling
 from .simulation import sound_ports
 from .tolerances import FLOAT32, Tolerances

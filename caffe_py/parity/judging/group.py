@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
-from ..blob import Blob
-from ..net.node import Node
-from ..proto.caffe_pb2 import LayerParameter
-from ..registry import create_layer
-from ..runtime.device import Array, Shape
-from .graph import Graph, Run, Write, run
+from ...blob import Blob
+from ...net.node import Node
+from ...proto.caffe_pb2 import LayerParameter
+from ...registry import create_layer
+from ...runtime.device import Array, Shape
+from ..running import Graph, Run, Write, run
 
 
 class Group:

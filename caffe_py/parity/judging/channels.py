@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import CaffeError
-from ..plan import ops
-from ..runtime.device import Array, Shape
-from .graph import Graph, Write, run, to_blob
+from ...errors import CaffeError
+from ...plan import ops
+from ...runtime.device import Array, Shape
+from ..running import Graph, Write, run, to_blob
 
 _MOVING = (ops.Reshape, ops.Transpose, ops.Concat)
 _MOST_LISTED = 8

@@ -8,15 +8,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..blob import Blob
-from ..errors import CaffeError
-from ..net.node import Node
-from ..plan import ops
-from ..runtime.device import Array
-from .arrays import EXACT, Precision, Stored
+from ...blob import Blob
+from ...errors import CaffeError
+from ...net.node import Node
+from ...plan import ops
+from ...runtime.device import Array
+from ..running import Write
+from ..sources.arrays import EXACT, Precision, Stored
 from .channels import Channels, channels_of, whole
 from .detections import DetectionMeter
-from .graph import Write
 from .group import Group
 from .rule import Errors, Ruling, rule
 from .simulation import Ports, is_rounded, step_of

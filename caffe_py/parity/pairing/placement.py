@@ -10,14 +10,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..blob import Blob
-from ..errors import CaffeError
-from ..plan import ops
-from ..runtime.device import Array, Shape
-from .dumps import Entry
-from .graph import Graph, Write, adopt, run
+from ...blob import Blob
+from ...errors import CaffeError
+from ...plan import ops
+from ...runtime.device import Array, Shape
+from ..progress import Progress
+from ..running import Graph, Write, adopt, run
+from ..sources.dumps import Entry
 from .names import Match
-from .progress import Progress
 
 Placement: TypeAlias = dict[Entry, Write]
 

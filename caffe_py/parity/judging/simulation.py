@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..blob import Blob
-from ..plan import ops
-from ..runtime.device import Array
-from .arrays import EXACT, Precision
-from .graph import Graph, Run, Write, adopt, decides, run
+from ...blob import Blob
+from ...plan import ops
+from ...runtime.device import Array
+from ..running import Graph, Run, Write, adopt, decides, run
+from ..sources.arrays import EXACT, Precision
 from .group import Group, variant
 from .tolerances import Preset
 

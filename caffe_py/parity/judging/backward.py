@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..blob import Blob
-from ..errors import CaffeError, FormatError
-from ..net.node import Node
-from ..runtime.device import Array, to_host
-from .arrays import Stored
+from ...blob import Blob
+from ...errors import CaffeError, FormatError
+from ...net.node import Node
+from ...runtime.device import Array, to_host
+from ..metrics import Metrics, measure
+from ..progress import Progress
+from ..result import NOT_FINITE, ON_OUR_INPUT, RANDOM, LayerResult
+from ..running import Graph, Write, is_random, run_wired, to_blob
+from ..sources.arrays import Stored
+from ..sources.dumps import Dump
+from ..sources.recording import Kind
 from .channels import Channels, along
-from .dumps import Dump
 from .error_map import error_map
-from .graph import Graph, Write, is_random, run_wired, to_blob
-from .metrics import Metrics, measure
-from .progress import Progress
-from .recording import Kind
-from .result import NOT_FINITE, ON_OUR_INPUT, RANDOM, LayerResult
 from .rule import Ruling, rule
 from .simulation import sound_ports
 from .tolerances import Limits, Tolerances

@@ -14,10 +14,10 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import limits
-from ..errors import FormatError, LimitError
-from ..runtime import files
-from ..runtime.device import Array
+from ... import limits
+from ...errors import FormatError, LimitError
+from ...runtime import files
+from ...runtime.device import Array
 from .rows import detection_rows
 from .text import no_number, numbers_in
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..runtime.device import Array
+from ...runtime.device import Array
 
 COLUMNS = 7
 """image, label, score, xmin, ymin, xmax, ymax"""

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from ..blob import Blob
-from ..errors import CaffeError
-from .dumps import Entry
+from ...blob import Blob
+from ...errors import CaffeError
+from ..pairing.names import Match
+from ..result import Finding, listed
+from ..running import Write
+from ..sources.dumps import Entry
 from .forward import ForwardCheck
-from .graph import Write
-from .names import Match
-from .result import Finding, listed
 
 _FEWEST_VALUES = 4
 """One box's corners."""

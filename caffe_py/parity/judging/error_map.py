@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..runtime.device import Array
-from .result import ErrorMap
+from ...runtime.device import Array
+from ..result import ErrorMap
 
 _MOST_CELLS = 96
 _EDGES = np.linspace(-8, 1, 37)

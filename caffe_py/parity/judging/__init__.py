@@ -1,0 +1,1 @@
+"""Holds the reference's values against ours, by one rule."""

@@ -1,0 +1,1 @@
+"""Which of the net's values each of a reference's entries holds."""

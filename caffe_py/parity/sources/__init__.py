@@ -1,0 +1,1 @@
+"""Reads references: recordings, archives, folders of arrays and text."""
