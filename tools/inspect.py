@@ -13,7 +13,7 @@ from rich.text import Text
 
 from caffe_py.errors import FormatError, ModelError
 from caffe_py.formats.prototxt import read_net
-from caffe_py.inspection import Finding, LayerCost, audit_weights, layer_costs, outline
+from caffe_py.inspection import LayerCost, LayerFit, audit_weights, layer_costs, outline
 from caffe_py.proto.caffe_pb2 import Phase
 from caffe_py.pycaffe.draw import draw_net_to_file
 from caffe_py.runtime.device import Shape
@@ -98,7 +98,7 @@ def _layer_table(costs: Sequence[LayerCost]) -> Table:
     return table
 
 
-def _print_audit(console: Console, findings: Sequence[Finding]) -> None:
+def _print_audit(console: Console, findings: Sequence[LayerFit]) -> None:
     needed = [finding for finding in findings if finding.status != "unused"]
     good = sum(not finding.is_fault for finding in needed)
     console.print(f"\nWeights: {good} of {len(needed)} layers are in order.")

@@ -1,7 +1,7 @@
 """What can be said about a model without running it."""
 
-from .audit import Finding, audit_weights
+from .audit import LayerFit, audit_weights
 from .costs import LayerCost, layer_costs
 from .outline import outline
 
-__all__ = ["Finding", "LayerCost", "audit_weights", "layer_costs", "outline"]
+__all__ = ["LayerCost", "LayerFit", "audit_weights", "layer_costs", "outline"]

@@ -1,27 +1,20 @@
 """Compares a weights file with a net, without loading it into the net."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from ..errors import did_you_mean
-from ..formats.caffemodel import read_weights
-from ..formats.weights import LayerWeights
-from ..maths.fillers import Filler
 from ..net import Net, Node
-from ..net.weights import WeightsAudit
+from ..net.audit import Pair, Pairing, WeightsAudit
 from ..runtime.files import StrPath
-
-Status = Literal["ok", "missing", "mismatched", "not finite", "unused"]
 
 
 @dataclass(frozen=True)
-class Finding:
+class LayerFit:
     layer: str
-    status: Status
+    status: Literal["ok", "missing", "mismatched", "not finite", "unused"]
     detail: str = ""
 
     @property
@@ -29,46 +22,42 @@ class Finding:
         return self.status not in ("ok", "unused")
 
 
-def audit_weights(net: Net, path: StrPath) -> list[Finding]:
-    """A finding for each layer that has weights in the net or in the file."""
-    stored: defaultdict[str, deque[LayerWeights]] = defaultdict(deque)
-    for layer in read_weights(path):
-        if layer.blobs:
-            stored[layer.name].append(layer)
-    unused = [name for name in stored if name not in net.layer_dict]
-    audit = WeightsAudit(net.nodes)
-    audit.record(str(path), [layer for name in unused for layer in stored[name]])
-    nodes = [node for node in net.nodes if node.layer.blobs or node.name not in net.params]
-    pairs = [(node, stored[node.name].popleft() if stored[node.name] else None) for node in nodes]
-    filled = {
-        blob.data_memory for node, layer in pairs if layer is not None for blob in node.layer.blobs
-    }
-    findings = []
-    for node, found in pairs:
-        if found is not None:
-            findings.append(next(_faults(node, found), Finding(node.name, "ok")))
-        elif blobs := node.layer.blobs:
-            filler = blobs[0].data_memory.initializer
-            if all(blob.data_memory in filled for blob in blobs):
-                findings.append(Finding(node.name, "ok", "It shares another layer's weights."))
-            elif isinstance(filler, Filler) and filler.is_deliberate and not audit.unfilled([node]):
-                findings.append(Finding(node.name, "ok", "Its filler gives its values."))
-            else:
-                detail = f"The file has no weights for it.{did_you_mean(node.name, unused)}"
-                findings.append(Finding(node.name, "missing", detail))
-    return findings + [Finding(name, "unused", "The net has no such layer.") for name in unused]
-
-
-def _faults(node: Node, stored: LayerWeights) -> Iterator[Finding]:
-    needed = [blob.shape for blob in node.layer.blobs]
-    # HDF5 leaves out the blobs that a layer shares.
-    present = [
-        shape for i, shape in enumerate(needed) if stored.indices is None or i in stored.indices
+def audit_weights(net: Net, path: StrPath) -> list[LayerFit]:
+    """An entry for each layer that has weights in the net or in the file."""
+    file, audit = Pairing(path, net.nodes, net.learnable), WeightsAudit(net.nodes)
+    audit.record(file)
+    merged = dict.fromkeys(file.merging.layers, f"{file.merging.summary}.") if file.merging else {}
+    fits: dict[Node, LayerFit] = {}
+    for pair in file.pairs:
+        if pair.node not in fits or not fits[pair.node].is_fault:
+            fits[pair.node] = _fit(pair)
+    for node in net.nodes:
+        if node in fits or not node.layer.blobs:
+            continue
+        if audit.is_missing(node):
+            detail = merged.get(node.name) or _absence(node.name, audit.unused)
+            fits[node] = LayerFit(node.name, "missing", detail)
+        elif audit.is_filled(node):
+            fits[node] = LayerFit(node.name, "ok", "It shares another layer's weights.")
+        else:
+            fits[node] = LayerFit(node.name, "ok", "The prototxt gives its values.")
+    unused = [
+        LayerFit(name, "unused", merged.get(name, "The net has no such layer."))
+        for name in dict.fromkeys(audit.unused)
     ]
-    if len(present) != len(stored.blobs) or not all(
-        blob.fits(shape) for blob, shape in zip(stored.blobs, present, strict=True)
-    ):
-        found = [blob.array.shape for blob in stored.blobs]
-        yield Finding(node.name, "mismatched", f"It needs {needed}, but the file has {found}.")
-    if count := sum(np.count_nonzero(~np.isfinite(blob.array)) for blob in stored.blobs):
-        yield Finding(node.name, "not finite", f"{count:,} of its values are NaN or infinite.")
+    return [fits[node] for node in net.nodes if node in fits] + unused
+
+
+def _absence(name: str, unused: list[str]) -> str:
+    return f"The file has no weights for it.{did_you_mean(name, unused)}"
+
+
+def _fit(pair: Pair) -> LayerFit:
+    name = pair.node.name
+    if pair.misfit("the file"):
+        needed = [blob.shape for blob in pair.node.layer.blobs]
+        found = [blob.array.shape for blob in pair.stored]
+        return LayerFit(name, "mismatched", f"It needs {needed}, but the file has {found}.")
+    if count := sum(np.count_nonzero(~np.isfinite(blob.array)) for blob in pair.stored):
+        return LayerFit(name, "not finite", f"{count:,} of its values are NaN or infinite.")
+    return LayerFit(name, "ok")

@@ -20,6 +20,7 @@ from ..runtime import device
 from ..runtime.device import Array, Shape
 from ..runtime.files import StrPath
 from ..runtime.turns import Turns
+from .audit import Pairing, WeightsAudit
 from .batches import Arrays, Batches, Results
 from .fast_path.path import FastPath
 from .gradients import mark_backward
@@ -29,7 +30,7 @@ from .node import Declaration, Node
 from .parameters import collect_parameters
 from .rewriting import insert_splits, select_layers
 from .tracing import Trace
-from .weights import WeightsAudit, load_weights, save_caffemodel, save_hdf5, share_weights
+from .weights import load_weights, save_caffemodel, save_hdf5, share_weights
 from .wiring import wire
 
 _log = logging.getLogger("caffe_py")
@@ -297,7 +298,9 @@ class Net(NetIndex):
     @_in_turn
     def copy_from(self, weights: StrPath) -> None:
         """Load a caffemodel or HDF5 file into the layers of the same names."""
-        load_weights(weights, self.learnable, self.audit)
+        file = Pairing(weights, self.nodes, self.learnable)
+        load_weights(file)
+        self.audit.record(file)
 
     load_hdf5 = copy_from
 
@@ -337,6 +340,9 @@ class Net(NetIndex):
         if unfilled := self.audit.unfilled(node for node in nodes if node in self.audit.unchecked):
             problem = self.audit.explain(unfilled)
             if self.phase == TEST:
+                merging = self.audit.merging
+                if merging and any(node.name in merging.layers for node in unfilled):
+                    problem += f" {merging.summary}."
                 raise WeightsError(
                     f"{problem} The output would be meaningless. Use the prototxt that these "
                     "weights belong to, or set the missing ones through net.params."

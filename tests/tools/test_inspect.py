@@ -83,3 +83,33 @@ def test_each_fault_of_a_weights_file_is_named(inspect, make_net, tmp_path):
 def test_drawing(inspect, tmp_path):
     assert inspect(INPUT + BODY, "--draw", tmp_path / "net.dot")[0] == 0
     assert (tmp_path / "net.dot").read_text().count("->") == 7
+
+
+@pytest.mark.parametrize(
+    ("alias", "twin", "group", "flops"),
+    [
+        ("CuDNNDeconvolution", "Deconvolution", 1, 2 * (2 * 4 * 8 * 8) * (4 * 9)),
+        ("DepthwiseConvolution", "Convolution", 4, 2 * (2 * 4 * 3 * 3) * 9),
+    ],
+)
+def test_an_alias_has_the_flops_of_its_twin(inspect, alias, twin, group, flops):
+    for kind in (alias, twin):
+        layer = f"""layer {{ name: "y" type: "{kind}" bottom: "data" top: "y"
+            convolution_param {{ num_output: 4 kernel_size: 3 stride: 2 group: {group} }} }}"""
+        assert inspect(INPUT + layer, "--json")[1]["flops"] == flops
+
+
+@pytest.mark.parametrize(("filler", "status"), [("xavier", "missing"), ("constant", "ok")])
+def test_large_weights_are_not_filled(inspect, make_net, tmp_path, filler, status):
+    make_net(INPUT + BODY).save(weights := tmp_path / "w.caffemodel")
+    large = f"""layer {{ name: "large" type: "InnerProduct" bottom: "data" top: "large"
+        inner_product_param {{ num_output: 100000
+                               weight_filler {{ type: "{filler}" value: 1 }} }} }}"""
+    tracemalloc.start()
+    try:
+        _, report = inspect(INPUT + BODY + large, weights, "--json")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert 4 * report["parameters"] > 1e8 > 1e7 > peak
+    assert report["weights"][-1]["status"] == status
