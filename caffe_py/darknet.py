@@ -1,16 +1,14 @@
 """Running Darknet's YOLOv2 models: loading, letterboxing, and decoding to boxes."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from .backends.cpu.kernels.nms import nms
 from .errors import DataError, ModelError, ShapeError
 from .formats.darknet import read_darknet
-from .formats.darknet.tree import Tree
 from .maths import boxes
+from .maths.region import decoder_of
 from .net import Net
-from .runtime.device import Array, Shape, array_module
+from .runtime.device import Array, Shape
 from .runtime.files import StrPath
 
 
@@ -69,57 +67,20 @@ def decode(
     A row is (class, score, centre x, centre y, width, height), in shares of the net's input, or
     of the image of `image_size` (height, width) that was letterboxed into it. NMS is per class.
     """
-    regions = [node for node in net.nodes if node.type == "Region"]
-    if not regions:
+    for node in reversed(net.nodes):
+        if decoder := decoder_of(node.layer):
+            break
+    else:
         raise ModelError(f"{net.definition.source} has no Region layer to take boxes from.")
-    layer, activated = regions[-1].layer, regions[-1].top[-1]
-    param = layer.layer_param.region_param
-    if regions[-1].layer.is_loss and len(regions[-1].top) < 2:
-        raise ModelError(f"{regions[-1].declaration}: Give it a second top, for its activations.")
-    if not 0 <= image < activated.num:
-        raise DataError(f"There is no image {image} in a batch of {activated.num}.")
-    slots = to_slots(activated.host_array()[image : image + 1], param.num)[0]
-    found = region_boxes(slots, anchor_sizes(param.anchors, param.num)).reshape(-1, 4)
+    if node.layer.is_loss and len(node.top) < 2:
+        raise ModelError(f"{node.declaration}: Give it a second top, for its activations.")
+    activated = node.top[-1].host_array()
+    if not 0 <= image < len(activated):
+        raise DataError(f"There is no image {image} in a batch of {len(activated)}.")
+    found, scores = decoder.candidates(activated[image], threshold, tree_threshold)
     if image_size is not None:
         found = _unletterbox(found, image_size, net.blobs[net.inputs[0]].shape[2:])
-    slots = slots.reshape(len(found), -1)
-    objectness = np.ones_like(slots[:, :1]) if param.background else slots[:, param.coords, None]
-    tree: Tree | None = getattr(layer, "tree", None)
-    if tree is None:
-        scores = objectness * slots[:, param.coords + 1 :]
-    else:
-        scores = np.zeros((len(slots), param.classes), slots.dtype)
-        for slot in np.flatnonzero(objectness > threshold):
-            label = tree.most_specific(slots[slot, param.coords + 1 :], tree_threshold)
-            scores[slot, label] = objectness[slot, 0]
     return _best_of_each_class(found, scores, threshold, nms_threshold)
-
-
-def to_slots(blob: Array, anchors: int) -> Array:
-    """A view of (N, anchors·values, H, W) as (N, anchors, H, W, values)."""
-    num, channels, height, width = blob.shape
-    return blob.reshape(num, anchors, channels // anchors, height, width).transpose(0, 1, 3, 4, 2)
-
-
-def anchor_sizes(values: Sequence[float], count: int) -> Array:
-    """(count, 2) widths and heights in cells. Darknet's default is half a cell."""
-    sizes = np.array(values or [0.5] * (2 * count), np.float32)
-    if len(sizes) != 2 * count or not (np.isfinite(sizes) & (sizes > 0)).all():
-        raise ModelError(
-            f"{count} anchors need {2 * count} positive sizes, but found {len(sizes)}: {sizes}."
-        )
-    return sizes.reshape(count, 2)
-
-
-def region_boxes(slots: Array, anchors: Array) -> Array:
-    """Activated slots (..., A, H, W, values) to (centre x, centre y, width, height) from 0 to 1."""
-    xp = array_module(slots)
-    height, width = slots.shape[-3:-1]
-    grid = xp.asarray([width, height], slots.dtype)
-    cells = xp.indices((width, height), slots.dtype).transpose(2, 1, 0)
-    with np.errstate(over="ignore"):
-        sizes = xp.exp(slots[..., 2:4]) * xp.asarray(anchors, slots.dtype)[:, None, None]
-    return boxes.join((cells + slots[..., :2]) / grid, sizes / grid)
 
 
 def _best_of_each_class(found: Array, scores: Array, threshold: float, overlap: float) -> Array:

@@ -164,3 +164,14 @@ class Layer:
 
     def resume(self, passes: int) -> None:
         """Take the state that `passes` forward passes would have left, when training resumes."""
+
+
+class Detector(Layer):
+    """Its top has a row for each detection: image, label, score, xmin, ymin, xmax, ymax."""
+
+
+class Evaluator(Layer):
+    """Its top marks detections as right or wrong, in the rows that a solver computes mAP from."""
+
+    images: Blob | None = None
+    """The blob of an input or data layer from which the first bottom descends."""

@@ -51,7 +51,7 @@ class Layer:
 
 
 def _computing_nodes(net: Net) -> list[Node]:
-    return [node for node in net.declared_nodes if node.type != "Input"]
+    return [node for node in net.declared_nodes if not node.is_input]
 
 
 def caffe_layers(net: Net) -> list[Layer]:
@@ -59,6 +59,7 @@ def caffe_layers(net: Net) -> list[Layer]:
     uses: Counter[str] = Counter()
     layers = []
     for node in _computing_nodes(net):
+        # OpenCV's reader goes by the word in the file, so an alias keeps its own name.
         stem = node.top_names[0] if node.type == "Convolution" else node.name
         name = f"{stem}_{uses[stem]}" if uses[stem] else stem
         uses[stem] += 1
@@ -77,9 +78,9 @@ def darknet_layers(net: Net) -> list[Layer]:
 
 def _darknet_name(node: Node) -> str:
     stem, section, part = re.split(r"(\d+)_?", node.name, maxsplit=1)
-    if node.type == "Region":
+    if stem == "region":
         return "detection_out"
-    if node.type in ("BatchNorm", "Scale"):
+    if stem == "conv" and part in ("bn", "scale"):
         return f"bn_{section}"
     if node.declaration.param.pooling_param.global_pooling:
         return f"avgpool_{section}"

@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from ..maths import boxes
+from ..maths.region import RegionDecoder, decoder_of, region_boxes, to_slots
 from ..net import Node
+from ..plan import ops
 from ..runtime.device import Array
 
 _REGION_THRESHOLD = 0.001
@@ -12,10 +15,10 @@ _REGION_OVERLAP = 0.4
 def as_in_opencv(node: Node, index: int = 0) -> Array:
     """A copy of a top. A layer without tops, such as Silence, passes its bottom on."""
     values = np.array((node.top or node.bottom)[index].host_array())
-    if node.type == "DetectionOutput":
+    if values.shape[3:] == (7,) and isinstance(node.operator(), ops.Detect):
         return _padded_detections(values, node)
-    if node.type == "Region":
-        return _region_rows(values, node)
+    if decoder := decoder_of(node.layer):
+        return _region_rows(values, decoder)
     return values.reshape(-1, 1) if values.ndim < 2 else values
 
 
@@ -29,19 +32,17 @@ def _padded_detections(detections: Array, node: Node) -> Array:
     return padded
 
 
-def _region_rows(activated: Array, node: Node) -> Array:
+def _region_rows(activated: Array, decoder: RegionDecoder) -> Array:
     """(cells * anchors, 5 + classes), with a leading axis for a batch of several images.
 
     A row is centre x, centre y, width, height, objectness and the classes' scores. A score is 0
     if it is not above the section's `thresh`, or if its box loses to a better one of that class.
     """
-    from .. import darknet  # they import kernels
     from ..backends.cpu.kernels.nms import nms
-    from ..maths import boxes  # they import kernels
 
-    param = node.declaration.param.region_param
-    slots = darknet.to_slots(activated, param.num)
-    found = darknet.region_boxes(slots, darknet.anchor_sizes(param.anchors, param.num))
+    param = decoder.param
+    slots = to_slots(activated, param.num)
+    found = region_boxes(slots, decoder.anchors)
     objectness = slots[..., param.coords, None]
     rows = np.concatenate([found, objectness, objectness * slots[..., param.coords + 1 :]], -1)
     rows = rows.transpose(0, 2, 3, 1, 4).reshape(len(rows), -1, rows.shape[-1]).copy()

@@ -30,7 +30,7 @@ class Net:
         if not layers:
             raise ModelError(f"{caffe_net.definition.source} has no layers to run.")
         self.caffe_net = caffe_net
-        inputs = Layer("_input", "", [node for node in caffe_net.nodes if node.type == "Input"])
+        inputs = Layer("_input", "", [node for node in caffe_net.nodes if node.is_input])
         self._layers = [inputs, *layers]
         self._ids = {layer.name: index for index, layer in enumerate(self._layers)}
         self._outputs = {

@@ -47,7 +47,7 @@ def outline(
         _drop_side_files(layer)
     net = Net(NetFile(param, file.source, file.lines), phase=phase, level=level, stages=stages)
     for node in net.nodes:
-        if node.type == "Input":
+        if node.is_input:
             node.type = types.get(node.name, node.type)
     return net
 

@@ -24,7 +24,6 @@ from .audit import Pairing, WeightsAudit
 from .batches import Arrays, Batches, Results
 from .fast_path.path import FastPath
 from .gradients import mark_backward
-from .image_counts import link_images
 from .index import NetIndex
 from .node import Declaration, Node
 from .parameters import collect_parameters
@@ -77,7 +76,6 @@ class Net(NetIndex):
         self.phase = phase
         nodes, blobs = wire(self._declarations(level, stages or ()), np.dtype(dtype))
         super().__init__(self.definition.param.name, nodes, blobs)
-        link_images(self.nodes)
         self.learnable = collect_parameters(self.nodes)
         mark_backward(self.nodes, self.definition.param.force_backward)
         self._callbacks: dict[str, list[Callback]] = {}
@@ -153,6 +151,12 @@ class Net(NetIndex):
         """Run the whole net on the inputs that it holds, and return the objective."""
         self._fast_path.discard()
         return self._run(self._fast_path, 0, len(self.nodes) - 1, keep)
+
+    @_in_turn
+    def time_steps(self) -> dict[str, float]:
+        """Run the net, and give the seconds of each fused step and each layer that runs alone."""
+        self.forward()
+        return self._fast_path.time_steps()
 
     @property
     def _may_fuse(self) -> bool:

@@ -8,7 +8,7 @@ from .. import limits
 from ..blob import Blob
 from ..errors import LimitError, ModelError
 from ..formats.caffemodel import blob_to_array
-from ..layer import Layer
+from ..layer import Evaluator, Layer
 from ..proto.caffe_pb2 import LayerParameter
 from ..registry import create_layer
 from .node import Declaration, Node
@@ -32,7 +32,18 @@ def wire(layers: list[Declaration], dtype: np.dtype[Any]) -> tuple[list[Node], d
         node.reshape()
         nodes.append(node)
     check_size(nodes)
+    _link_images(nodes)
     return nodes, blobs
+
+
+def _link_images(nodes: list[Node]) -> None:
+    """Tell a layer that sees only rows of detections how many images they are from."""
+    origins: dict[Blob, Blob] = {}
+    for node in nodes:
+        if isinstance(node.layer, Evaluator):
+            node.layer.images = origins[node.bottom[0]]
+        for top in node.top:
+            origins[top] = origins[node.bottom[0]] if node.bottom else top
 
 
 def check_size(nodes: list[Node]) -> None:

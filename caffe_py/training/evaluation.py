@@ -6,6 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
+from ..layer import Evaluator
 from ..net import Net
 from ..runtime.device import Array
 from .average_precision import class_precisions
@@ -42,11 +43,11 @@ class Evaluation:
     def __init__(self, net: Net, ap_version: str, is_detection: bool = False) -> None:
         """With `is_detection`, any layer's rows of five count as DetectionEvaluate's."""
         self._net, self._ap_version = net, ap_version
-        makers = {name: node.type for node in net.nodes for name in node.top_names}
+        makers = {name: node.layer for node in net.nodes for name in node.top_names}
         self.detections: dict[str, list[Array]] = {
             name: []
             for name in net.outputs
-            if makers[name] == "DetectionEvaluate"
+            if isinstance(makers[name], Evaluator)
             or (is_detection and net.blobs[name].shape[3:] == (5,))
         }
         self._sums: dict[str, Array] = {}

@@ -7,13 +7,14 @@ import numpy as np
 from .. import darknet
 from ..errors import DataError, ModelError
 from ..images import Image, read_image
+from ..layer import Detector
 from ..maths import boxes
-from ..net import Net
+from ..maths.region import decoder_of
+from ..net import Net, Node
+from ..plan import ops
 from ..runtime.device import Array
 from ..runtime.files import StrPath
 from .preprocessing import Preprocessing
-
-_LAST_LAYERS = ("DetectionOutput", "YoloDetectionOutput", "Region")
 
 
 class Detection(NamedTuple):
@@ -28,15 +29,18 @@ class ObjectFinder:
 
     def __init__(self, net: Net, preprocessing: Preprocessing | None, threshold: float) -> None:
         source = net.definition.source
-        ends = [node for node in net.nodes if node.type in _LAST_LAYERS]
-        if not ends:
-            raise ModelError(f"{source} is not a detector: it has no {' or '.join(_LAST_LAYERS)}.")
+        end = next(filter(_gives_boxes, reversed(net.nodes)), None)
+        if end is None:
+            raise ModelError(
+                f"{source} is not a detector: it has no DetectionOutput or YoloDetectionOutput "
+                "or Region."
+            )
         if len(net.inputs) != 1:
             raise ModelError(
                 f"{source} should have one input, the image, but has {net.inputs or 'none'}. "
                 "Give the deploy prototxt."
             )
-        self._net, self._end, self._input = net, ends[-1], net.blobs[net.inputs[0]]
+        self._net, self._end, self._input = net, end, net.blobs[net.inputs[0]]
         self._declared_shape = self._input.nchw
         self._preprocessing, self._threshold = preprocessing, threshold
 
@@ -64,13 +68,19 @@ class ObjectFinder:
 
     def _rows(self) -> Array:
         """Label, score and corners as fractions of the input."""
-        if self._end.type == "Region":
+        if decoder_of(self._end.layer):
             return _with_corners(darknet.decode(self._net, threshold=self._threshold))
         rows: Array = self._end.top[0].host_array().reshape(-1, 7)[:, 1:]
         rows = rows[(rows[:, 0] >= 0) & (rows[:, 1] >= self._threshold)]
         if not self._end.declaration.param.detection_output_param.normalized_bbox:
             rows[:, 2:] /= (self._input.width, self._input.height) * 2
         return rows
+
+
+def _gives_boxes(node: Node) -> bool:
+    if isinstance(node.layer, Detector) or decoder_of(node.layer):
+        return True
+    return isinstance(node.operator(), ops.Detect)
 
 
 def _with_corners(rows: Array) -> Array:

@@ -5,8 +5,7 @@ import numpy as np
 from caffe_py.backends.cpu.kernels.evaluation import judge
 from caffe_py.blob import Blob
 from caffe_py.errors import DataError, ModelError
-from caffe_py.layer import Blobs, exactly
-from caffe_py.net.image_counts import CountsImages
+from caffe_py.layer import Blobs, Evaluator, exactly
 from caffe_py.registry import register
 from caffe_py.runtime.device import Array
 
@@ -15,7 +14,7 @@ from .originals import has_fixed_scale, read_originals, to_pixels
 
 
 @register("DetectionEvaluate")
-class DetectionEvaluate(CountsImages):
+class DetectionEvaluate(Evaluator):
     """From detections (1, 1, D, 7) and truths (1, 1, T, 8) to (1, 1, rows, 5), on the host.
 
     First comes (-1, label, number of truths, -1, -1) for each class, then (image, label, score,

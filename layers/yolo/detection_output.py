@@ -5,17 +5,17 @@ import math
 import numpy as np
 
 from caffe_py.backends.cpu.kernels.nms import nms
-from caffe_py.darknet import anchor_sizes, region_boxes, to_slots
 from caffe_py.errors import ModelError, ShapeError
-from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.layer import Blobs, Detector, between, exactly
 from caffe_py.maths import boxes
+from caffe_py.maths.region import anchor_sizes, region_boxes, to_slots
 from caffe_py.maths.softmax import sigmoid, softmax
 from caffe_py.registry import register
 from caffe_py.runtime.device import Array
 
 
 @register("YoloDetectionOutput")
-class YoloDetectionOutput(Layer):
+class YoloDetectionOutput(Detector):
     """One or two raw maps (N, A·(5 + classes), H, W) to (1, 1, detections, 7).
 
     A row is [image, class + 1, score, xmin, ymin, xmax, ymax]. Each box has only its likeliest

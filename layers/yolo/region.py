@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_py.darknet import anchor_sizes, to_slots
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.formats.darknet.tree import read_class_map, read_tree
 from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.maths.region import RegionDecoder, anchor_sizes, to_slots
 from caffe_py.maths.softmax import sigmoid, softmax, through_softmax
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import TRAIN, LayerParameter
@@ -43,14 +43,14 @@ class Region(Layer):
         if min(param.num, param.classes) < 1 or param.coords < 4:
             raise ModelError("num and classes must be at least 1, and coords at least 4.")
         self._check_channels(bottom)
-        self.anchors = anchor_sizes(param.anchors, param.num)
-        self.tree = read_tree(param.tree, param.classes) if param.tree else None
+        tree = read_tree(param.tree, param.classes) if param.tree else None
+        self.decoder = RegionDecoder(param, anchor_sizes(param.anchors, param.num), tree)
         objectness, classes = param.coords, slice(param.coords + 1, None)
         self._logistic = [slice(0, 2), slice(4, objectness + (not param.background))]
         self._logistic_classes: list[slice] = []
         self._softmax_groups: list[Array] = []
-        if self.tree is not None:
-            self._softmax_groups = [classes.start + group for group in self.tree.groups_by_size()]
+        if tree is not None:
+            self._softmax_groups = [classes.start + group for group in tree.groups_by_size()]
         elif param.softmax:
             first = classes.start - param.background
             self._softmax_groups = [np.arange(first, classes.start + param.classes)[None]]
@@ -143,7 +143,7 @@ class RegionWithLoss(Region):
         self.activate(bottom[0].array, self._activated)
         self._delta = xp.zeros_like(self._activated)
         slots, delta = (to_slots(array, param.num) for array in (self._activated, self._delta))
-        comparison = Comparison(param, self.anchors, self.tree, slots, delta)
+        comparison = Comparison(self.decoder, slots, delta)
         self.statistics = comparison.fill_delta(truths, self.seen)
         _log.debug("%s", self.statistics)
         if self.phase == TRAIN:

@@ -6,10 +6,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from caffe_py.darknet import region_boxes
-from caffe_py.formats.darknet.tree import Tree
 from caffe_py.maths import boxes
-from caffe_py.proto.caffe_pb2 import RegionParameter
+from caffe_py.maths.region import RegionDecoder, region_boxes
 from caffe_py.runtime.device import Array, array_module, to_host
 
 from .truths import Truths
@@ -43,14 +41,13 @@ class Statistics(NamedTuple):
 class Comparison:
     """One batch against its truths. `slots` and the zeroed `delta` are (N, A, H, W, values)."""
 
-    def __init__(
-        self, param: RegionParameter, anchors: Array, tree: Tree | None, slots: Array, delta: Array
-    ) -> None:
+    def __init__(self, decoder: RegionDecoder, slots: Array, delta: Array) -> None:
         self.xp = xp = array_module(slots)
-        self.param, self.tree, self.slots, self.delta = param, tree, slots, delta
-        self.anchors = xp.asarray(anchors, slots.dtype)
+        self.param = param = decoder.param
+        self.tree, self.slots, self.delta = decoder.tree, slots, delta
+        self.anchors = xp.asarray(decoder.anchors, slots.dtype)
         self.grid = xp.asarray([slots.shape[3], slots.shape[2]], slots.dtype)
-        self.predicted = region_boxes(slots, anchors)
+        self.predicted = region_boxes(slots, decoder.anchors)
         self.objectness = slots[..., param.coords]
         self.classes = slice(param.coords + 1, None)
 

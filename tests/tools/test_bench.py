@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,7 +44,9 @@ def test_layers_are_timed_both_ways(capsys):
 def test_every_layer_that_computes_has_a_case():
     others = {"Input", "Parameter", "Python", "Silence", "HDF5Output", "LSTMUnit"}
     others |= {"YoloDetectionOutput", "RoIAlign", "CuDNNDeconvolution"}
-    builtin = set(re.findall(r"`(\w+)`", (demo.DEPLOY.parents[2] / "docs/layers.md").read_text()))
+    builtin = set(
+        re.findall(r"`(\w+)`", (Path(__file__).parents[2] / "docs/layers.md").read_text())
+    )
     types = {t for t in builtin & set(caffe_py.layer_type_list()) if not re.search("Data|Depth", t)}
     assert types - others == {case.type for case in layer_cases.CASES}
 

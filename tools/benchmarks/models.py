@@ -1,7 +1,6 @@
 """Times a whole net's forward pass."""
 
 import functools
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import numpy as np
 
 import caffe_py
 from caffe_py import Net
-from caffe_py.net import Node
+from caffe_py.plan import ops
 from caffe_py.runtime.device import Array
 
 from . import peers
@@ -20,7 +19,7 @@ from .race import Standings, race, timed
 OURS = "caffe-py"
 AGREEMENT = 1e-3
 _TURN_SECONDS = 0.25
-_TAIL = ("Flatten", "Reshape", "Softmax", "Sigmoid")
+_TAIL = (ops.Reshape, ops.Softmax, ops.Function)
 
 Peer = Callable[[Model], Entry]
 
@@ -52,13 +51,12 @@ def compared_blobs(net: Net) -> list[str]:
     """The outputs; for a detector, the raw predictions, as runtimes differ in what follows them."""
     writers = {top: node for node in net.nodes for top in node.top_names}
     names = []
-    silenced = [name for node in net.nodes if node.type == "Silence" for name in node.bottom_names]
-    for output in net.outputs or silenced:
-        if writers[output].type != "DetectionOutput":
+    for output in net.outputs or net.silenced:
+        if not isinstance(writers[output].operator(), ops.Detect):
             names.append(output)
             continue
         for name in writers[output].bottom_names[:2]:
-            while writers[name].type in _TAIL and writers[name].bottom_names[0] != name:
+            while type(writers[name].operator()) in _TAIL and writers[name].bottom_names[0] != name:
                 name = writers[name].bottom_names[0]
             names.append(name)
     return names
@@ -116,18 +114,5 @@ PEERS: dict[str, Peer] = {
 
 def time_by_step(net: Net, repeats: int = 9) -> dict[str, float]:
     """The seconds of each fused step, and of each layer that runs on its own."""
-    runs = []
-    for _ in range(repeats):
-        net.forward()
-        seconds: dict[str, float] = {}
-        for stage in net._fast_path.stages:
-            if isinstance(stage, Node):
-                start = time.perf_counter()
-                stage.forward()
-                steps = [(stage.name, time.perf_counter() - start)]
-            else:
-                steps = stage.time_steps()
-            for label, duration in steps:
-                seconds[label] = seconds.get(label, 0) + duration
-        runs.append(seconds)
+    runs = [net.time_steps() for _ in range(repeats)]
     return {label: float(np.median([run[label] for run in runs])) for label in runs[0]}

@@ -13,7 +13,7 @@ from ...runtime.files import StrPath, read_bytes
 from ..impostors import refuse_impostor
 from ..prototxt import NetFile
 from .cfg import read_sections
-from .sections import BATCH_NORM_GUARD, Builder, Filters
+from .sections import BATCH_NORM_GUARD, Filters, Translation
 
 _VERSION = struct.Struct("<3i")
 
@@ -33,7 +33,7 @@ def read_darknet(cfg: StrPath, weights: StrPath | None = None) -> DarknetModel:
     if Path(cfg).suffix == ".weights":
         raise FormatError(f"{cfg} is given as the cfg. Give the .cfg first, then the .weights.")
     first, *sections = read_sections(cfg)
-    builder = Builder()
+    builder = Translation()
     builder.net.name = Path(cfg).stem.encode(errors="replace").decode()
     builder.add_input(first)
     for section in sections:

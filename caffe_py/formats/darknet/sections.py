@@ -52,7 +52,7 @@ class Filters(NamedTuple):
 
 
 @dataclass
-class Builder:
+class Translation:
     """A net so far. `outputs` has the input and then each section's output."""
 
     net: NetParameter = field(default_factory=NetParameter)
@@ -112,7 +112,7 @@ class Builder:
         return [done[int(index)] for index in indices]
 
 
-def _convolutional(net: Builder, section: Section, x: Output) -> Output:
+def _convolutional(net: Translation, section: Section, x: Output) -> Output:
     filters, size, stride, groups = (
         section.integer(key, 1) for key in ("filters", "size", "stride", "groups")
     )
@@ -144,7 +144,7 @@ def _convolutional(net: Builder, section: Section, x: Output) -> Output:
     return Output(name, filters, *((n + 2 * pad - size) // stride + 1 for n in x[2:]))
 
 
-def _maxpool(net: Builder, section: Section, x: Output) -> Output:
+def _maxpool(net: Translation, section: Section, x: Output) -> Output:
     """Darknet's padding is a total, of which the far side gets the odd cell.
 
     Each form here gives Darknet's windows at every input size, so the net may be reshaped.
@@ -176,7 +176,7 @@ def _maxpool(net: Builder, section: Section, x: Output) -> Output:
     return Output(name, x.channels, *((n + padding - size) // stride + 1 for n in x[2:]))
 
 
-def _route(net: Builder, section: Section, x: Output) -> Output:
+def _route(net: Translation, section: Section, x: Output) -> Output:
     parts = net.earlier(section, "layers")
     if len({part[2:] for part in parts}) > 1:
         raise ShapeError(f"{section.place()} cannot join the shapes {[p[1:] for p in parts]}.")
@@ -186,7 +186,7 @@ def _route(net: Builder, section: Section, x: Output) -> Output:
     return Output(name, sum(part.channels for part in parts), *parts[0][2:])
 
 
-def _shortcut(net: Builder, section: Section, x: Output) -> Output:
+def _shortcut(net: Translation, section: Section, x: Output) -> Output:
     other, *more = net.earlier(section, "from")
     if more or other[1:] != x[1:]:
         raise UnsupportedError(
@@ -199,7 +199,7 @@ def _shortcut(net: Builder, section: Section, x: Output) -> Output:
     return x._replace(blob=name)
 
 
-def _reorg(net: Builder, section: Section, x: Output) -> Output:
+def _reorg(net: Translation, section: Section, x: Output) -> Output:
     s, reverse = section.integer("stride", 1), section.flag("reverse")
     name = net.add("reorg", "Reorg", [x.blob], reorg_param={"stride": s, "reverse": reverse})
     if reverse:
@@ -207,7 +207,7 @@ def _reorg(net: Builder, section: Section, x: Output) -> Output:
     return Output(name, x.channels * s**2, x.height // s, x.width // s)
 
 
-def _upsample(net: Builder, section: Section, x: Output) -> Output:
+def _upsample(net: Translation, section: Section, x: Output) -> Output:
     stride, scale = section.integer("stride", 2), section.number("scale", 1)
     name = net.add("upsample", "Upsample", [x.blob], upsample_param={"scale": stride})
     if scale != 1:
@@ -215,7 +215,7 @@ def _upsample(net: Builder, section: Section, x: Output) -> Output:
     return Output(name, x.channels, x.height * stride, x.width * stride)
 
 
-def _region(net: Builder, section: Section, x: Output) -> Output:
+def _region(net: Translation, section: Section, x: Output) -> Output:
     param: dict[str, Any] = {
         "classes": section.integer("classes", 20),
         "coords": section.integer("coords", 4, least=4),
@@ -232,12 +232,12 @@ def _region(net: Builder, section: Section, x: Output) -> Output:
     return x._replace(blob=net.add("region", "Region", [x.blob], region_param=param))
 
 
-def _avgpool(net: Builder, section: Section, x: Output) -> Output:
+def _avgpool(net: Translation, section: Section, x: Output) -> Output:
     param = {"pool": "AVE", "global_pooling": True}
     return Output(net.add("pool", "Pooling", [x.blob], pooling_param=param), x.channels, 1, 1)
 
 
-def _softmax(net: Builder, section: Section, x: Output) -> Output:
+def _softmax(net: Translation, section: Section, x: Output) -> Output:
     if (*x[2:], section.number("groups", 1), section.number("temperature", 1)) != (1, 1, 1, 1):
         raise UnsupportedError(
             f"{section.place()} is read only on a 1 x 1 map, with groups=1 and temperature=1."
@@ -245,12 +245,12 @@ def _softmax(net: Builder, section: Section, x: Output) -> Output:
     return x._replace(blob=net.add("softmax", "Softmax", [x.blob]))
 
 
-def _dropout(net: Builder, section: Section, x: Output) -> Output:
+def _dropout(net: Translation, section: Section, x: Output) -> Output:
     param = {"dropout_ratio": section.number("probability", 0.5)}
     return x._replace(blob=net.add("dropout", "Dropout", [x.blob], dropout_param=param))
 
 
-_SECTIONS: dict[str, Callable[[Builder, Section, Output], Output]] = {
+_SECTIONS: dict[str, Callable[[Translation, Section, Output], Output]] = {
     **dict.fromkeys(("convolutional", "conv"), _convolutional),
     **dict.fromkeys(("maxpool", "max"), _maxpool),
     **dict.fromkeys(("avgpool", "avg"), _avgpool),

@@ -1,6 +1,8 @@
 """A whole-net pass: runs of describable layers become fused programs, and the rest run as usual."""
 
 import itertools
+import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -35,6 +37,19 @@ class FastPath:
             for segment in self._segments:
                 segment.skipped.expect_read(blob.data_memory)
         return sum([stage.forward() for stage in self.stages], 0.0)
+
+    def time_steps(self) -> dict[str, float]:
+        """After a pass, run each stage again."""
+        seconds: dict[str, float] = defaultdict(float)
+        for stage in self.stages:
+            if isinstance(stage, Node):
+                start = time.perf_counter()
+                stage.forward()
+                seconds[stage.name] += time.perf_counter() - start
+            else:
+                for label, duration in stage.time_steps():
+                    seconds[label] += duration
+        return seconds
 
     def prefix(self, last: int) -> "FastPath | None":
         """A path that is ready to run the layers up to `last`, unless that is a new request.
