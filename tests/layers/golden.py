@@ -56,8 +56,11 @@ def check_case(prototxt):
     assert not unseen
     for key, array in recording["param_after"].items():
         assert_matches(params[key].data, array, VALUE_TOLERANCE, f"parameter {key}")
-    if not (recording["input_diff"] or recording["param_diff"]):
-        return
+    if recording["input_diff"] or recording["param_diff"]:
+        check_backward(net, params, recording)
+
+
+def check_backward(net, params, recording):
     for name, array in recording["top_diff"].items():
         net.blobs[name].diff[...] = array
     net.backward()

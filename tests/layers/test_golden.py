@@ -2,7 +2,7 @@ import pytest
 
 from caffe_py.errors import CaffeError
 
-from .golden import CASES, VALUE_TOLERANCE, assert_matches, check_case, load_case
+from .golden import CASES, VALUE_TOLERANCE, assert_matches, check_backward, check_case, load_case
 
 each_case = pytest.mark.parametrize("prototxt", CASES, ids=lambda path: path.stem)
 
@@ -27,13 +27,45 @@ def test_whole_forward_pass(prototxt):
             assert_matches(values, recording["top"][key], VALUE_TOLERANCE, key)
 
 
+def keeps_state(layer):
+    """Whether `backward` needs more from `forward` than the values of the bottoms and tops."""
+    match layer.type:
+        case "BatchNorm" | "LRN" | "MVN" | "Normalize" | "LSTM" | "RNN":
+            return True  # statistics, denominators and hidden states
+        case "Filter" | "ROIAlign" | "ROIPooling":
+            return True  # the places that were read
+        case "Pooling":
+            return layer.pooling_param.pool == layer.pooling_param.MAX
+        case "SPP":
+            return layer.spp_param.pool == layer.spp_param.MAX
+        case "Eltwise":
+            return layer.eltwise_param.operation == layer.eltwise_param.MAX
+        case "PReLU" | "Scale":
+            return layer.top[0] == layer.bottom[0]  # the input that was overwritten
+        case "Region":
+            return len(layer.bottom) == 2  # a loss
+    return layer.type.endswith("Loss")  # residuals, probabilities or matches
+
+
+WRONG_WITHOUT_FORWARD = {f"lrn_0{i}" for i in range(5)}
+WRONG_WITHOUT_FORWARD |= {"prelu_00", "prelu_01", "scale_02", "scale_03", "scale_05"}
+
+
 @each_case
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # LRN divides by zero, as in Caffe
-def test_backward_without_forward_works_or_asks_for_one(prototxt):
-    net, *_ = load_case(prototxt)
-    try:
-        gradients = net.backward()
-    except CaffeError as error:
-        assert "Run forward" in str(error)
+def test_backward_without_forward_is_right_or_asks_for_one(prototxt, request):
+    if prototxt.stem in WRONG_WITHOUT_FORWARD:
+        request.applymarker(pytest.mark.xfail(strict=True, reason="a wrong gradient, no refusal"))
+    net, params, recording = load_case(prototxt)
+    for key, array in recording["top"].items():
+        blob = net.blobs[key.rpartition("/")[2]]
+        blob.reshape(*array.shape)
+        blob.data[...] = array
+    if any(keeps_state(layer.layer_param) for layer in net.layers):
+        with pytest.raises(CaffeError, match="Run forward"):
+            net.backward()
+    elif recording["input_diff"] or recording["param_diff"]:
+        check_backward(net, params, recording)
     else:
+        gradients = net.backward()
         assert list(gradients) == net.inputs
+        assert not any(gradient.any() for gradient in gradients.values())
