@@ -1,5 +1,6 @@
-"""The manual's examples run, its links lead somewhere, and its table of layers is whole."""
+"""The manual's examples run, its links lead somewhere, and its tables are true."""
 
+import importlib
 import re
 import shlex
 import shutil
@@ -13,7 +14,7 @@ from caffe_py import demo
 from caffe_tools import cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -109,3 +110,30 @@ def test_the_table_of_layers_has_each_registered_type_once():
 
 def test_the_table_of_commands_has_each_command():
     assert sorted(first_column("commands.md")) == sorted(cli.COMMANDS)
+
+
+API_ROWS = re.findall(r"^\| `([\w.]+)` \|([^|]*)\|", read(ROOT / "docs/api.md"), re.MULTILINE)
+
+
+@pytest.mark.parametrize("module, cell", API_ROWS, ids=[module for module, _ in API_ROWS])
+def test_each_public_name_imports(module, cell):
+    names = re.findall(r"`(\w+)`", cell)
+    assert names
+    for name in names:
+        found = getattr(importlib.import_module(module), name)
+        if module.partition(".")[0] == "caffe":
+            twin = importlib.import_module(module.replace("caffe", "caffe_py", 1))
+            assert getattr(twin, name) is found
+
+
+def test_the_api_page_has_each_name_that_an_example_imports():
+    listed = {module for module, _ in API_ROWS}
+    listed |= {f"{module}.{name}" for module, cell in API_ROWS for name in cell.split("`")[1::2]}
+    for page in PAGES:
+        for module, names in re.findall(
+            r"^from (caffe\S*) import (.*)", script(page), re.MULTILINE
+        ):
+            if not module.endswith("caffe_pb2"):
+                for name in names.split(", "):
+                    full = f"{module}.{name.split()[0]}"
+                    assert {full, full.replace("caffe_py", "caffe", 1)} & listed, page.name
