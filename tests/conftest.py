@@ -6,6 +6,14 @@ import pytest
 import caffe_py
 
 
+def pytest_runtest_setup(item):
+    # Asked for by name, these tests fail without OpenCV 4, so that CI cannot skip them unseen.
+    if item.get_closest_marker("opencv4") and item.config.option.markexpr != "opencv4":
+        cv2 = pytest.importorskip("cv2")
+        if not hasattr(cv2.dnn, "readNetFromCaffe"):
+            pytest.skip("OpenCV 5 reads no Caffe or Darknet models")
+
+
 @pytest.fixture
 def make_net(tmp_path):
     """make_net(prototxt text, phase=TEST, **Net's options) builds a Net from that text."""

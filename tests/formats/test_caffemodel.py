@@ -151,10 +151,10 @@ def test_too_large_a_caffemodel_leaves_the_old_file(saved, monkeypatch):
     assert path.read_bytes() == b"old"
 
 
+@pytest.mark.opencv4
 def test_opencv_runs_what_is_written(tmp_path):
-    cv2 = pytest.importorskip("cv2")
-    if not hasattr(cv2.dnn, "readNetFromCaffe"):
-        pytest.skip("OpenCV 5 has no Caffe reader")
+    import cv2
+
     deploy = tmp_path / "deploy.prototxt"
     deploy.write_text("""input: "x" input_shape { dim: [1, 3] }
         layer { name: "fc" type: "InnerProduct" bottom: "x" top: "y"

@@ -4,10 +4,6 @@ import pytest
 
 from caffe_py import CaffeError, demo, dnn
 
-needs_opencv_4 = pytest.mark.skipif(
-    not hasattr(cv2.dnn, "readNetFromCaffe"), reason="OpenCV 5 reads no Caffe or Darknet models"
-)
-
 SMALL = b"""
 input: "data" input_shape { dim: 1 dim: 2 dim: 1 dim: 1 }
 layer { name: "flip" type: "Power" bottom: "data" top: "data" power_param { scale: -1 } }
@@ -45,7 +41,7 @@ def test_the_usual_recipe_gives_caffes_rows_then_zeros(ssd):
     assert not found[:, :, count:].any()
 
 
-@needs_opencv_4
+@pytest.mark.opencv4
 def test_names_and_shapes_are_opencvs(ssd, tmp_path):
     stated = "detection_output_param { share_location: true background_label_id: 0"
     deploy = tmp_path / "deploy.prototxt"  # OpenCV has no defaults for these two
@@ -87,7 +83,7 @@ def test_misuse_is_named():
         net.setParam("a", 0, np.ones(3))
 
 
-@needs_opencv_4
+@pytest.mark.opencv4
 @pytest.mark.parametrize("batch", [1, 2])
 def test_darknet_rows_are_opencvs(rng, batch):
     values = np.concatenate([rng.uniform(0.5, 1.5, 4 * 14), rng.normal(0, 0.3, 14 * 27)])
@@ -98,4 +94,6 @@ def test_darknet_rows_are_opencvs(rng, batch):
     blob = rng.random((batch, 3, 6, 8), np.float32)
     for net in (ours, peer):
         net.setInput(blob)
-    np.testing.assert_allclose(ours.forward(), peer.forward(), rtol=1e-4, atol=1e-5, strict=True)
+    found, expected = ours.forward(), peer.forward()
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)

@@ -28,10 +28,8 @@ def one_layer(make_net):
 
 @pytest.fixture
 def in_opencv():
-    """As `one_layer`, but the output of OpenCV's implementation."""
-    cv2 = pytest.importorskip("cv2")
-    if not hasattr(cv2.dnn, "readNetFromCaffe"):
-        pytest.skip("OpenCV 5 does not read Caffe's files")
+    """As `one_layer`, but the output of OpenCV's implementation. Mark the test `opencv4`."""
+    import cv2
 
     def run(layer, **inputs):
         net = cv2.dnn.readNetFromCaffe(np.frombuffer(prototxt(layer, inputs).encode(), np.uint8))

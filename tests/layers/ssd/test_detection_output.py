@@ -106,6 +106,7 @@ def test_refinedet_moves_and_drops_priors(one_layer, draw_priors, rng):
 @pytest.mark.parametrize("clip", [False, True])
 @pytest.mark.parametrize("normalized", [False, True])
 @pytest.mark.parametrize("code", ["CORNER", "CENTER_SIZE"])
+@pytest.mark.opencv4
 def test_opencvs_fields(one_layer, in_opencv, draw_priors, rng, code, normalized, clip):
     """As in OpenCV's Faster R-CNN files, the priors come without variances."""
     bottoms = {

@@ -38,6 +38,7 @@ def test_follows_the_shapes_and_survives_writes_to_its_top(one_layer):
         "min_size: 20.7 max_size: 44.4 aspect_ratio: 2 offset_h: [0, 1] offset_w: [0.5, 0.5]",
     ],
 )
+@pytest.mark.opencv4
 def test_opencvs_fields(one_layer, in_opencv, settings):
     text = layer(f"{settings} variance: [0.1, 0.1, 0.2, 0.2]")
     assert_allclose(
