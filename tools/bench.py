@@ -12,6 +12,7 @@ from rich.table import Table
 from caffe_py import Net, get_num_threads, set_num_threads
 from caffe_py.errors import CaffeError
 
+from ._caffe_flags import positive
 from ._text import plain, plain_console
 
 if TYPE_CHECKING:
@@ -20,12 +21,6 @@ if TYPE_CHECKING:
 _PEERS = ["opencv", "onnxruntime", "openvino"]
 _STEPS_SHOWN = 25
 _DUEL = ("ms", "Peer", "Its ms", "Our speed")
-
-
-def _positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -39,9 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("deploy", nargs="?", type=Path, help="the net's prototxt")
     parser.add_argument("weights", nargs="?", type=Path, help="default: seeded random weights")
     parser.add_argument("--input", type=Path, help="an .npy for the first input; default: random")
-    parser.add_argument("--batch", type=_positive, help="repeat the first input to this many")
-    parser.add_argument("--threads", type=_positive, help="default: the CPUs that may be used")
-    parser.add_argument("--rounds", type=_positive, default=7, help="turns for each runtime")
+    parser.add_argument("--batch", type=positive, help="repeat the first input to this many")
+    parser.add_argument("--threads", type=positive, help="default: the CPUs that may be used")
+    parser.add_argument("--rounds", type=positive, default=7, help="turns for each runtime")
     parser.add_argument("--peers", nargs="*", choices=_PEERS, default=_PEERS)
     parser.add_argument("--caffe-python", metavar="PATH", help="an interpreter with real pycaffe")
     parser.add_argument(

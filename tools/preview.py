@@ -11,7 +11,7 @@ from caffe_py.errors import ModelError, did_you_mean
 from caffe_py.formats.labelmap import read_label_map
 from caffe_py.formats.prototxt import read_net
 from caffe_py.images import Image, check_size, draw_boxes, opencv, resized, write_image
-from caffe_py.proto.caffe_pb2 import TEST, TRAIN, NetState
+from caffe_py.proto.caffe_pb2 import Phase
 
 from ._caffe_flags import comma_list, positive
 
@@ -59,14 +59,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _data_layer(args: argparse.Namespace) -> "Declaration":
-    from caffe_py.net.node import Declaration
     from caffe_py.net.rewriting import select_layers
 
-    net = read_net(args.prototxt)
-    stages = [*net.param.state.stage, *args.stage]
-    state = NetState(phase=TRAIN if args.phase == "TRAIN" else TEST, stage=stages)
-    pairs = zip(net.param.layer, net.lines, strict=True)
-    layers = select_layers((Declaration(param, net.source, line) for param, line in pairs), state)
+    layers = select_layers(read_net(args.prototxt), Phase.Value(args.phase), stages=args.stage)
     layers = [layer for layer in layers if layer.param.type in _TYPES]
     for layer in layers:
         if args.layer in (None, layer.param.name):

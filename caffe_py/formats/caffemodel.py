@@ -26,17 +26,6 @@ from .legacy_types import type_from_v0, type_from_v1
 from .weights import LayerWeights, StoredBlob, check_shape
 from .wire import Chunk, Fields, WireError, delimited
 
-__all__ = [
-    "LayerWeights",
-    "StoredBlob",
-    "array_to_blob",
-    "blob_to_array",
-    "read_binary",
-    "read_mean",
-    "read_weights",
-    "write_caffemodel",
-]
-
 M = TypeVar("M", bound=Message)
 
 _BLOB = {field.name: field.number for field in BlobProto.DESCRIPTOR.fields}

@@ -14,7 +14,7 @@ from ..runtime.files import StrPath
 from . import impostors
 from .text_errors import LAYER_FIELDS, explain, kind_of
 from .text_scan import Block, scan
-from .upgrade import upgrade_net_with_lines, upgrade_solver
+from .upgrade import upgrade_net, upgrade_net_with_lines, upgrade_solver
 
 M = TypeVar("M", bound=Message)
 
@@ -26,6 +26,12 @@ class NetFile:
     param: NetParameter
     source: str
     lines: list[int | None]  # one for each layer; None for the Input made from `input` fields
+
+    @classmethod
+    def of(cls, param: NetParameter, source: str) -> "NetFile":
+        """For a message of any age that comes from no text."""
+        param = upgrade_net(param)
+        return cls(param, source, [None] * len(param.layer))
 
 
 def read_net(path: StrPath) -> NetFile:

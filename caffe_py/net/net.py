@@ -13,9 +13,8 @@ from ..backends.workspace import Workspace
 from ..blob import Blob
 from ..errors import LimitError, ModelError, WeightsError, out_of_memory
 from ..formats.prototxt import NetFile, read_net
-from ..formats.upgrade import upgrade_net
 from ..plan.graph import Graph
-from ..proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState
+from ..proto.caffe_pb2 import TEST, TRAIN, NetParameter
 from ..runtime import device
 from ..runtime.device import Array, Shape
 from ..runtime.files import StrPath
@@ -25,7 +24,7 @@ from .batches import Arrays, Batches, Results
 from .fast_path.path import FastPath
 from .gradients import mark_backward
 from .index import NetIndex
-from .node import Declaration, Node
+from .node import Node
 from .parameters import collect_parameters
 from .rewriting import insert_splits, select_layers
 from .tracing import Trace
@@ -74,7 +73,8 @@ class Net(NetIndex):
             raise ModelError(f"The phase must be caffe.TRAIN or caffe.TEST, not {phase!r}.")
         self.definition = _definition(network_file)
         self.phase = phase
-        nodes, blobs = wire(self._declarations(level, stages or ()), np.dtype(dtype))
+        declarations = insert_splits(select_layers(self.definition, phase, level, stages or ()))
+        nodes, blobs = wire(declarations, np.dtype(dtype))
         super().__init__(self.definition.param.name, nodes, blobs)
         self.learnable = collect_parameters(self.nodes)
         mark_backward(self.nodes, self.definition.param.force_backward)
@@ -90,17 +90,6 @@ class Net(NetIndex):
         self._unchecked_shapes: list[Shape] | None = self._input_shapes()
         if weights is not None:
             self.copy_from(weights)
-
-    def _declarations(self, level: int, stages: Iterable[str]) -> list[Declaration]:
-        file = self.definition
-        try:
-            state = NetState(level=level, stage=[*file.param.state.stage, *stages])
-        except ValueError as error:
-            raise ModelError(f"The level or a stage is unusable: {error}.") from error
-        state.phase = TRAIN if self.phase == TRAIN else TEST
-        layers = zip(file.param.layer, file.lines, strict=True)
-        declared = (Declaration(param, file.source, line) for param, line in layers)
-        return insert_splits(select_layers(declared, state))
 
     @_in_turn
     def graph(self, outputs: Sequence[str] | None = None) -> Graph:
@@ -357,6 +346,5 @@ class Net(NetIndex):
 
 def _definition(network: StrPath | NetFile | NetParameter) -> NetFile:
     if isinstance(network, NetParameter):
-        param = upgrade_net(network)
-        return NetFile(param, param.name or "<net>", [None] * len(param.layer))
+        return NetFile.of(network, network.name or "<net>")
     return network if isinstance(network, NetFile) else read_net(network)

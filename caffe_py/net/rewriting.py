@@ -6,19 +6,26 @@ from collections.abc import Iterable
 
 from ..errors import ModelError, did_you_mean
 from ..formats.forks import mark_fork, shown_fork
-from ..proto.caffe_pb2 import LayerParameter, NetState, NetStateRule
+from ..formats.prototxt import NetFile
+from ..proto.caffe_pb2 import TEST, TRAIN, LayerParameter, NetState, NetStateRule
 from .node import Declaration
 
 _Write = tuple[int, int]
 """The index of a layer and of one of its tops."""
 
 
-def select_layers(layers: Iterable[Declaration], state: NetState) -> list[Declaration]:
-    """Copies of the layers that belong to `state`, each with its phase and fork filled in."""
-    layers, selected = list(layers), []
-    fork = shown_fork(layer.param for layer in layers)
-    for layer in layers:
-        param = layer.param
+def select_layers(
+    file: NetFile, phase: int, level: int = 0, stages: Iterable[str] = ()
+) -> list[Declaration]:
+    """Copies of the layers that belong to this state, each with its phase and fork filled in."""
+    try:
+        state = NetState(level=level, stage=[*file.param.state.stage, *stages])
+    except ValueError as error:
+        raise ModelError(f"The level or a stage is unusable: {error}.") from error
+    state.phase = TRAIN if phase == TRAIN else TEST
+    fork, selected = shown_fork(file.param.layer), []
+    for param, line in zip(file.param.layer, file.lines, strict=True):
+        layer = Declaration(param, file.source, line)
         if param.include and param.exclude:
             raise ModelError(f"{layer}: Give include rules or exclude rules, not both.")
         matched = any(_matches(rule, state) for rule in param.include or param.exclude)
@@ -27,7 +34,7 @@ def select_layers(layers: Iterable[Declaration], state: NetState) -> list[Declar
             if not param.HasField("phase"):
                 param.phase = state.phase
             mark_fork(param, fork)
-            selected.append(Declaration(param, layer.source, layer.line))
+            selected.append(Declaration(param, file.source, line))
     return selected
 
 

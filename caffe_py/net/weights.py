@@ -1,7 +1,5 @@
 """Moves weights between a net and its files, or another net."""
 
-import copy
-
 from ..errors import WeightsError
 from ..formats.caffemodel import write_caffemodel
 from ..formats.hdf5 import write_hdf5_weights
@@ -45,9 +43,7 @@ def share_weights(nodes: list[Node], others: list[Node]) -> dict[Node, Node]:
 
 
 def save_caffemodel(path: StrPath, name: str, nodes: list[Node], with_diffs: bool) -> None:
-    param = NetParameter(name=name, layer=[copy.deepcopy(node.declaration.param) for node in nodes])
-    for layer in param.layer:
-        layer.ClearField("blobs")
+    param = NetParameter(name=name, layer=[node.declaration.param for node in nodes])
     values = [[blob.host_array() for blob in node.layer.blobs] for node in nodes]
     diffs = [[blob.diff for blob in node.layer.blobs] for node in nodes] if with_diffs else None
     write_caffemodel(path, param, values, diffs)

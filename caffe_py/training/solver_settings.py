@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..errors import ModelError, did_you_mean
 from ..formats.prototxt import NetFile, read_net, read_solver
-from ..formats.upgrade import upgrade_net, upgrade_solver
+from ..formats.upgrade import upgrade_solver
 from ..net import Net
 from ..proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, SolverParameter
 from ..runtime.files import StrPath
@@ -146,8 +146,7 @@ def _build(source: _NetSource, state: NetState, override: NetState, role: str) -
         logger.info("Creating %s from %s", role, source)
         file = read_net(source)
     else:
-        param = upgrade_net(source)
-        file = NetFile(param, f"the solver's {role}", [None] * len(param.layer))
+        file = NetFile.of(source, f"the solver's {role}")
     state.MergeFrom(file.param.state)
     state.MergeFrom(override)
     return Net(file, phase=state.phase, level=state.level, stages=override.stage)

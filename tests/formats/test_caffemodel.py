@@ -6,7 +6,8 @@ import pytest
 from caffe_py import limits
 from caffe_py.errors import FormatError, LimitError
 from caffe_py.formats import caffemodel, prototxt
-from caffe_py.formats.caffemodel import StoredBlob, read_weights, write_caffemodel
+from caffe_py.formats.caffemodel import read_weights, write_caffemodel
+from caffe_py.formats.weights import StoredBlob
 from caffe_py.proto.caffe_pb2 import BlobProto, NetParameter, SolverState
 
 VALUES = np.arange(6, dtype=np.float32).reshape(2, 3) / 4

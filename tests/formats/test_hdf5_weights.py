@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from caffe_py.errors import FormatError, LimitError
-from caffe_py.formats.caffemodel import LayerWeights, StoredBlob, read_weights
+from caffe_py.formats.caffemodel import read_weights
 from caffe_py.formats.hdf5 import write_hdf5_weights
+from caffe_py.formats.weights import LayerWeights, StoredBlob
 
 h5py = pytest.importorskip("h5py")
 

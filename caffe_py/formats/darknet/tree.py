@@ -5,14 +5,15 @@ import numpy as np
 from ...errors import FormatError
 from ...maths.region import Tree
 from ...runtime.device import Array
-from ...runtime.files import StrPath, read_text
+from ...runtime.files import StrPath
+from ..listfile import read_lines
 
 
 def read_tree(path: StrPath, classes: int) -> Tree:
     """Each line has a class's name and its parent's index."""
     parents: list[int] = []
-    for number, words in _rows(path):
-        parents.append(_index(words[1:2] or ["-1"], range(-1, len(parents)), path, number))
+    for number, line in read_lines(path):
+        parents.append(_index(line.split()[1:2] or ["-1"], range(-1, len(parents)), path, number))
     if len(parents) != classes:
         raise FormatError(f"{path} lists {len(parents)} classes, but the layer has {classes}.")
     starts_group = np.diff(parents, prepend=-2) != 0
@@ -22,12 +23,8 @@ def read_tree(path: StrPath, classes: int) -> Tree:
 
 def read_class_map(path: StrPath, classes: int) -> Array:
     """Each line has the net's class for one of a data set's labels."""
-    return np.array([_index(words, range(classes), path, n) for n, words in _rows(path)], np.int64)
-
-
-def _rows(path: StrPath) -> list[tuple[int, list[str]]]:
-    lines = enumerate(read_text(path).split("\n"), 1)
-    return [(number, line.split()) for number, line in lines if line.strip()]
+    lines = read_lines(path)
+    return np.array([_index(line.split(), range(classes), path, n) for n, line in lines], np.int64)
 
 
 def _index(words: list[str], allowed: range, path: StrPath, line: int) -> int:
