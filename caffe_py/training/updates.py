@@ -12,7 +12,7 @@ from ..runtime.device import Array, array_module
 from .log import logger
 
 
-class Step(NamedTuple):
+class StepSettings(NamedTuple):
     settings: SolverParameter
     rate: float
     """r: the learning rate times the parameter's `lr_mult`."""
@@ -20,7 +20,7 @@ class Step(NamedTuple):
     """t: counted from 1."""
 
 
-def _sgd(step: Step, g: Array, velocity: Array) -> None:
+def _sgd(step: StepSettings, g: Array, velocity: Array) -> None:
     """u = h = momentum * h + r * g"""
     g *= step.rate
     velocity *= step.settings.momentum
@@ -28,7 +28,7 @@ def _sgd(step: Step, g: Array, velocity: Array) -> None:
     g[...] = velocity
 
 
-def _nesterov(step: Step, g: Array, velocity: Array) -> None:
+def _nesterov(step: StepSettings, g: Array, velocity: Array) -> None:
     """h = momentum * h + r * g;  u = momentum * h + r * g"""
     g *= step.rate
     velocity *= step.settings.momentum
@@ -36,19 +36,19 @@ def _nesterov(step: Step, g: Array, velocity: Array) -> None:
     g += step.settings.momentum * velocity
 
 
-def _adagrad(step: Step, g: Array, squares: Array) -> None:
+def _adagrad(step: StepSettings, g: Array, squares: Array) -> None:
     """h += g^2;  u = r * g / (sqrt(h) + delta)"""
     squares += g * g
     _scale_by_root(g, step.rate, squares, step.settings.delta)
 
 
-def _rmsprop(step: Step, g: Array, squares: Array) -> None:
+def _rmsprop(step: StepSettings, g: Array, squares: Array) -> None:
     """h follows g^2;  u = r * g / (sqrt(h) + delta)"""
     _follow(squares, g * g, step.settings.rms_decay)
     _scale_by_root(g, step.rate, squares, step.settings.delta)
 
 
-def _adadelta(step: Step, g: Array, squares: Array, step_squares: Array) -> None:
+def _adadelta(step: StepSettings, g: Array, squares: Array, step_squares: Array) -> None:
     """h follows g^2;  d = g * sqrt((q + delta) / (h + delta));  q follows d^2;  u = r * d"""
     momentum, delta = step.settings.momentum, step.settings.delta
     _follow(squares, g * g, momentum)
@@ -59,7 +59,7 @@ def _adadelta(step: Step, g: Array, squares: Array, step_squares: Array) -> None
     g *= step.rate
 
 
-def _adam(step: Step, g: Array, mean: Array, squares: Array) -> None:
+def _adam(step: StepSettings, g: Array, mean: Array, squares: Array) -> None:
     """m follows g and v follows g^2;  u = r * correction(t) * m / (sqrt(v) + delta)"""
     beta1, beta2 = step.settings.momentum, step.settings.momentum2
     _follow(squares, g * g, beta2)
@@ -136,7 +136,7 @@ class Updater:
                 g *= scale
             if decay := settings.weight_decay * parameter.decay_mult:
                 g += decay * regularizer(weights)
-            step = Step(settings, rate * parameter.lr_mult, iteration + 1)
+            step = StepSettings(settings, rate * parameter.lr_mult, iteration + 1)
             self._rule.to_step(step, g, *(blob.writable_array().ravel() for blob in history))
             weights -= g
 
