@@ -103,6 +103,8 @@ def _merged_away(whole: Mapping[str, str], merged: Mapping[str, str]) -> list[st
     """Each file is given as the type that it states for each name."""
     if "BatchNorm" not in whole.values() or "BatchNorm" in merged.values():
         return []
+    if whole.keys().isdisjoint(merged):  # another model altogether
+        return []
     return [name for name in whole if whole[name] in ("BatchNorm", "Scale") and name not in merged]
 
 

@@ -61,3 +61,9 @@ def test_a_merged_prototxt_is_named(make_net, saved):
     assert first.status == "mismatched" and "prototxt is BatchNorm-merged" in unused.detail
     with pytest.raises(WeightsError, match=r'prototxt is BatchNorm-merged.*"bn", "gain"'):
         net.copy_from(weights)
+
+
+def test_another_models_weights_are_not_called_merged(make_net, saved):
+    weights, net = saved(INPUT + NORMALISED), make_net(FIRST)
+    assert not any("merged" in fit.detail for fit in audit_weights(net, weights))
+    assert [finding.kind for finding in load_audited(net, weights)] == ["unfilled", "unused"]
