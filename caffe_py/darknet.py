@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .backends.cpu.kernels.nms import nms
 from .errors import DataError, ModelError, ShapeError
 from .formats.darknet import read_darknet
 from .maths import boxes
 from .maths.region import decoder_of
+from .maths.suppression import nms
 from .net import Net
 from .runtime.device import Array, Shape
 from .runtime.files import StrPath

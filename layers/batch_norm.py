@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from caffe_py.backends.cpu.kernels.channels import affine, blend, moments, sums
 from caffe_py.blob import Blob
 from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs, Layer, between
+from caffe_py.maths.channels import affine, blend, moments, sums
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import TEST, FillerParameter, LayerParameter
 from caffe_py.registry import register

@@ -3,14 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from caffe_py.backends.cpu.kernels.convolution import (
-    add_weight_gradient,
-    convolve,
-    convolve_transposed,
-)
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Layer, at_least, exactly
-from caffe_py.maths.columns import fold, unfold
+from caffe_py.maths.columns import add_weight_gradient, convolve, convolve_transposed, fold, unfold
 from caffe_py.maths.window import Window
 from caffe_py.plan import ops
 from caffe_py.registry import register

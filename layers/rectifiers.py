@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from caffe_py.backends.cpu.kernels.channels import rectify, rectify_backward, sums
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs
+from caffe_py.maths.channels import rectify, rectify_backward, sums
 from caffe_py.plan import ops
 from caffe_py.registry import register
 from caffe_py.runtime.device import Array

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from caffe_py.backends.cpu.kernels.channels import affine, blend, sums
 from caffe_py.blob import Blob
 from caffe_py.errors import ShapeError
 from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.maths.channels import affine, blend, sums
 from caffe_py.plan import ops
 from caffe_py.registry import register
 from caffe_py.runtime.chunks import STREAMED_CHUNK, copy, in_chunks

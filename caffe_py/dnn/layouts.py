@@ -38,7 +38,7 @@ def _region_rows(activated: Array, decoder: RegionDecoder) -> Array:
     A row is centre x, centre y, width, height, objectness and the classes' scores. A score is 0
     if it is not above the section's `thresh`, or if its box loses to a better one of that class.
     """
-    from ..backends.cpu.kernels.nms import nms
+    from ..maths.suppression import nms
 
     param = decoder.param
     slots = to_slots(activated, param.num)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ..runtime.chunks import CHUNK, in_chunks
 from ..runtime.device import Array, Shape, array_module
+from ..runtime.kernels import Kernel
 from .window import Window
 
 _COLUMN_BUDGET = 1 << 24
@@ -75,6 +76,7 @@ def _grouped(array: Array, groups: int, size: Shape) -> Array:
     return array.reshape(len(array), groups, -1, math.prod(size))
 
 
+@Kernel
 def convolve(
     x: Array, weights: Array, bias: Array | None, window: Window, groups: int, y: Array
 ) -> None:
@@ -87,6 +89,7 @@ def convolve(
         y += bias.reshape(-1, *[1] * (y.ndim - 2))
 
 
+@Kernel
 def convolve_transposed(y: Array, weights: Array, window: Window, groups: int, x: Array) -> None:
     """Write to `x` the gradient of `convolve` for the output gradient `y`: a deconvolution."""
     filters = weights.reshape(groups, len(weights) // groups, -1).swapaxes(1, 2)
@@ -96,6 +99,7 @@ def convolve_transposed(y: Array, weights: Array, window: Window, groups: int, x
         x[chunk] = fold(columns, window, x.shape[2:])
 
 
+@Kernel
 def add_weight_gradient(x: Array, y: Array, window: Window, groups: int, gradient: Array) -> None:
     """Add to `gradient` that of `convolve`'s weights, for input `x` and output gradient `y`."""
     for chunk in _chunks(y, gradient, groups):

@@ -1,4 +1,7 @@
-"""How every Numba function here is compiled: cached on disk, and free of the GIL."""
+"""How every Numba function here is compiled: cached on disk, and free of the GIL.
+
+No other file uses `numba.core`, or Numba's private attributes and options.
+"""
 
 import functools
 import hashlib
@@ -9,12 +12,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import event
+from numba.core import cgutils, event
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+BARE = {"error_model": "numpy", "_nrt": False}
+"""The options of code that works on raw pointers, and so needs no reference counts."""
+
+alloca_once, unpack_tuple = cgutils.alloca_once, cgutils.unpack_tuple
+get_or_insert_function = cgutils.get_or_insert_function
 
 
 def jit(function: _F) -> _F:
@@ -41,8 +50,7 @@ def _jit(function: _F, **options: object) -> _F:
 
 def compile_procedure(function: Callable[..., None], *argument_types: Any) -> Any:
     """Compile now, to an object whose `address` other compiled code can call."""
-    options = {"error_model": "numpy", "_nrt": False}
-    procedure = _cached(CFunc(function, (argument_types, numba.void), {}, options), function)
+    procedure = _cached(CFunc(function, (argument_types, numba.void), {}, dict(BARE)), function)
     procedure.compile()
     return procedure
 
@@ -85,7 +93,9 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 @functools.cache
 def _digest_of_kernels() -> str:
     package = Path(__file__).parents[1]
-    sources = sorted([*package.glob("backends/cpu/**/*.py"), Path(__file__)])
+    # Compiled code also holds the constants and the tuples' layouts that `maths` declares.
+    inlined = *package.glob("backends/cpu/**/*.py"), *package.glob("maths/*.py")
+    sources = sorted([*inlined, Path(__file__)])
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

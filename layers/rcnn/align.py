@@ -1,9 +1,9 @@
 """RoI layers that interpolate."""
 
-from caffe_py.backends.cpu.kernels.roi_align import Samples, sample_bins, spread_bins
 from caffe_py.errors import LimitError, UnsupportedError
 from caffe_py.layer import Blobs
 from caffe_py.limits import ROI_SAMPLING_RATIO
+from caffe_py.maths.rois import Samples, sample_bins
 from caffe_py.plan import ops
 from caffe_py.registry import register
 from caffe_py.runtime.device import Array
@@ -14,10 +14,12 @@ from .base import RoILayer, Span
 class _Interpolating(RoILayer):
     def pool(self, features: Array, ys: Span, xs: Span, pooled: Array) -> None:
         self._rows, self._columns = map(self.samples, (ys, xs), self.bins, features.shape[2:])
-        sample_bins(features, self.images, self._rows, self._columns, pooled)
+        sample_bins(features, self.images, self._rows, self._columns, pooled, backward=False)
 
     def spread(self, features_grad: Array, pooled_grad: Array) -> None:
-        spread_bins(features_grad, self.images, self._rows, self._columns, pooled_grad)
+        sample_bins(
+            features_grad, self.images, self._rows, self._columns, pooled_grad, backward=True
+        )
 
     def samples(self, span: Span, bins: int, extent: int) -> Samples:
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """RoI layers whose bins are whole cells."""
 
-from caffe_py.backends.cpu.kernels import roi_pooling
 from caffe_py.layer import Blobs
+from caffe_py.maths.rois import max_of_bins, mean_of_own_channel, spread_to_winners
 from caffe_py.plan import ops
 from caffe_py.registry import register
 from caffe_py.runtime.device import Array, array_module
@@ -20,10 +20,10 @@ class ROIPooling(RoILayer):
     def pool(self, features: Array, ys: Span, xs: Span, pooled: Array) -> None:
         rows, columns = map(self._cells, (ys, xs), self.bins, features.shape[2:])
         self._winners = self.xp.empty(pooled.shape, self.xp.int32)
-        roi_pooling.max_of_bins(features, self.images, rows, columns, pooled, self._winners)
+        max_of_bins(features, self.images, rows, columns, pooled, self._winners)
 
     def spread(self, features_grad: Array, pooled_grad: Array) -> None:
-        roi_pooling.spread_to_winners(features_grad, self.images, self._winners, pooled_grad)
+        spread_to_winners(features_grad, self.images, self._winners, pooled_grad)
 
     def _cells(self, span: Span, bins: int, extent: int) -> Array:
         start, end = map(_round_away, span)
@@ -51,11 +51,13 @@ class PSROIPooling(RoILayer):
 
     def pool(self, features: Array, ys: Span, xs: Span, pooled: Array) -> None:
         self._rows, self._columns = map(self._cells, (ys, xs), self.bins, features.shape[2:])
-        roi_pooling.mean_of_own_channel(features, self.images, self._rows, self._columns, pooled)
+        mean_of_own_channel(
+            features, self.images, self._rows, self._columns, pooled, backward=False
+        )
 
     def spread(self, features_grad: Array, pooled_grad: Array) -> None:
-        roi_pooling.spread_to_own_channel(
-            features_grad, self.images, self._rows, self._columns, pooled_grad
+        mean_of_own_channel(
+            features_grad, self.images, self._rows, self._columns, pooled_grad, backward=True
         )
 
     def _cells(self, span: Span, bins: int, extent: int) -> Array:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_py.backends.cpu.kernels.nms import nms
 from caffe_py.errors import DataError
 from caffe_py.layer import Blobs, Layer, between, exactly
 from caffe_py.maths import boxes
+from caffe_py.maths.suppression import nms
 from caffe_py.plan import ops
 from caffe_py.proto.caffe_pb2 import PriorBoxParameter
 from caffe_py.registry import register

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from caffe_py.backends.cpu.kernels.evaluation import judge
 from caffe_py.blob import Blob
 from caffe_py.errors import DataError, ModelError
 from caffe_py.layer import Blobs, Evaluator, exactly
+from caffe_py.maths.matching import judge
 from caffe_py.registry import register
 from caffe_py.runtime.device import Array
 

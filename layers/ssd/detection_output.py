@@ -4,11 +4,11 @@ import logging
 
 import numpy as np
 
-from caffe_py.backends.cpu.kernels.detect import Rules, detect
 from caffe_py.blob import Blob
 from caffe_py.errors import ModelError
 from caffe_py.layer import Blobs, Layer, between, exactly
 from caffe_py.maths import boxes
+from caffe_py.maths.suppression import Rules, detect
 from caffe_py.plan import ops
 from caffe_py.registry import register
 from caffe_py.runtime.device import Array, Shape, to_host

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_py.backends.cpu.kernels.multibox import UNMATCHED, hardest, match
-from caffe_py.backends.cpu.kernels.nms import nms
 from caffe_py.errors import ModelError, UnsupportedError
 from caffe_py.layer import Blobs, exactly
 from caffe_py.maths import boxes
+from caffe_py.maths.matching import UNMATCHED, hardest, match
 from caffe_py.maths.priors import check_predictions, count_priors
+from caffe_py.maths.suppression import nms
 from caffe_py.proto.caffe_pb2 import LayerParameter, MultiBoxLossParameter
 from caffe_py.registry import register
 from caffe_py.runtime.chunks import assign

@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 
-from caffe_py.backends.cpu.kernels.channels import sums
-from caffe_py.blob import Blob
 from caffe_py.errors import ShapeError
 from caffe_py.layer import Blobs, Layer, exactly
+from caffe_py.maths.channels import normalize, normalize_backward, sums
 from caffe_py.plan import ops
 from caffe_py.registry import register
-from caffe_py.runtime.chunks import in_chunks
-from caffe_py.runtime.device import Array
 
 
 @register("Normalize")
@@ -32,37 +29,22 @@ class Normalize(Layer):
         top[0].reshape(*bottom[0].shape)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        xp, scale = self.xp, _per_channel(self.blobs[0])
+        xp, scale = self.xp, self.blobs[0].array.ravel()
         x = bottom[0].array.reshape(bottom[0].around(1))
+        y = top[0].writable_array().reshape(x.shape)
         self._unit = xp.empty(x.shape, self.dtype)
         self._norm = xp.empty((len(x), 1, 1 if self.param.across_spatial else x.shape[2]), x.dtype)
-
-        def normalize(x: Array, norm: Array, unit: Array, y: Array) -> None:
-            squares = xp.square(x, out=unit).sum(self.summed, keepdims=True)
-            xp.sqrt(squares + self.param.eps, out=norm)
-            xp.multiply(xp.divide(x, norm, out=unit), scale, out=y)
-
-        in_chunks(normalize, x, self._norm, self._unit, top[0].writable_array().reshape(x.shape))
+        normalize(x, scale, self.param.eps, self.summed, self._norm, self._unit, y)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        xp, scale, shape = self.xp, _per_channel(self.blobs[0]), self._unit.shape
-        dy = top[0].grad.reshape(shape)
+        scale, dy = self.blobs[0].array.ravel(), top[0].grad.reshape(self._unit.shape)
         if self.param_propagate_down[0]:
-            _, gradient = sums(dy, self._unit, xp.zeros(shape[1], self.dtype))
+            _, gradient = sums(dy, self._unit, self.xp.zeros(dy.shape[1], self.dtype))
             total = gradient.sum() if self.param.channel_shared else gradient
             self.blobs[0].writable_grad()[...] += total
-
-        def project(dy: Array, norm: Array, unit: Array, dx: Array) -> None:
-            # Caffe scales after the projection, which is the derivative only if the scales are
-            # equal. Training recipes were tuned on it.
-            along = dy * unit
-            xp.multiply(unit, along.sum(self.summed, keepdims=True), out=along)
-            xp.subtract(dy, along, out=dx)
-            dx /= norm
-            dx *= scale
-
         if propagate_down[0]:
-            in_chunks(project, dy, self._norm, self._unit, bottom[0].writable_grad().reshape(shape))
+            dx = bottom[0].writable_grad().reshape(dy.shape)
+            normalize_backward(dy, scale, self.summed, self._norm, self._unit, dx)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         scale = self.blobs[0].host_array()
@@ -71,7 +53,3 @@ class Normalize(Layer):
             self.param.eps,
             self.param.across_spatial,
         )
-
-
-def _per_channel(scale: Blob) -> Array:
-    return scale.array.reshape(-1, 1)

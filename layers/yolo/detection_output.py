@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from caffe_py.backends.cpu.kernels.nms import nms
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.layer import Blobs, Detector, between, exactly
 from caffe_py.maths import boxes
 from caffe_py.maths.region import anchor_sizes, region_boxes, to_slots
 from caffe_py.maths.softmax import sigmoid, softmax
+from caffe_py.maths.suppression import nms
 from caffe_py.registry import register
 from caffe_py.runtime.device import Array
 

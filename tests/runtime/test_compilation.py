@@ -53,7 +53,7 @@ def test_a_full_disk_neither_stops_a_kernel_nor_revives_an_old_one(run, tmp_path
 
 def test_disabling_numba_leaves_our_kernels_compiled(run):
     users = """
-import numba, numpy, caffe_py.backends.cpu.kernels.channels, caffe_py.backends.cpu.scheduler
-assert caffe_py.backends.cpu.kernels.channels.moments(numpy.ones((1, 1, 2)))[0] == 1
+import numba, numpy, caffe_py.maths.channels, caffe_py.backends.cpu.scheduler
+assert caffe_py.maths.channels.moments(numpy.ones((1, 1, 2)))[0] == 1
 assert numba.njit(own := lambda: 0) is own"""
     run(users, NUMBA_DISABLE_JIT="1")

@@ -9,9 +9,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from ...runtime.compilation import BARE, alloca_once, get_or_insert_function, unpack_tuple
 from .target import LANES
 
 Vector = Any
@@ -47,7 +47,7 @@ def primitive(typer: Callable[..., Any]) -> Callable[[Primitive], Primitive]:
             return typer(*kinds)(types.StarArgTuple.from_types(kinds)), lower
 
         def lower(context: Any, builder: Any, signature: Any, packed: Sequence[Any]) -> Any:
-            values = cgutils.unpack_tuple(builder, packed[0])
+            values = unpack_tuple(builder, packed[0])
             result = emit(builder, *values)
             return context.get_dummy_value() if result is None else result
 
@@ -61,7 +61,7 @@ def primitive(typer: Callable[..., Any]) -> Callable[[Primitive], Primitive]:
 def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     """Emit a call to one of LLVM's intrinsic functions."""
     signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+    return builder.call(get_or_insert_function(builder.module, signature, name), args)
 
 
 def _spread(builder: Any, value: Any, kind: Any) -> Any:
@@ -123,7 +123,7 @@ def prefetch(builder: Any, at: Any) -> None:
 @primitive(lambda: FLOATS)
 def local_vectors(builder: Any) -> Any:
     """Room on the stack for 36 registers."""
-    room = cgutils.alloca_once(builder, ir.VectorType(F32, LANES), 36)
+    room = alloca_once(builder, ir.VectorType(F32, LANES), 36)
     return builder.bitcast(room, F32.as_pointer())
 
 
@@ -216,7 +216,7 @@ def _define_operator(symbols: Sequence[Any], applies: Callable[..., bool], body:
         return (lambda a, b: body(a, b)) if applies(a, b) else None
 
     for symbol in symbols:
-        overload(symbol, jit_options={"forceinline": True, "_nrt": False})(choose)
+        overload(symbol, jit_options={"forceinline": True, **BARE})(choose)
 
 
 def _has_vector(*kinds: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, get_type_hi
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
-from ...runtime.compilation import compile_procedure
+from ...runtime.compilation import BARE, compile_procedure
 from ...runtime.device import Array
 from .simd import F32, FLOATS, I64, zeros
 from .target import LANES
@@ -91,7 +91,7 @@ def shared_table(key: Hashable, make: Callable[[], Array]) -> Buffer:
 
 def inline(function: _F) -> _F:
     """A part of task kernels."""
-    compiled: _F = register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function)
+    compiled: _F = register_jitable(forceinline=True, **BARE)(function)
     return compiled
 
 

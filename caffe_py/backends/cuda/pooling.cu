@@ -27,13 +27,6 @@ KERNEL max_pool(Index count, GEOMETRY, const Real* x, Real lowest, Real* y, int*
   }
 }
 
-KERNEL max_pool_backward(Index count, Index windows, Index area, const Real* dy, const int* cells,
-                         Real* dx) {
-  FOR_EACH(i, count) {
-    if (cells[i] >= 0) atomicAdd(dx + i / windows * area + cells[i], dy[i]);
-  }
-}
-
 KERNEL average_pool(Index count, GEOMETRY, const Real* x, const Real* divisors, Real* y) {
   FOR_EACH(i, count) {
     Place at(i, 1, down, across);

@@ -7,11 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from caffe_py.backends.cpu.kernels import convolution
 from caffe_py.backends.workspace import Workspace
 from caffe_py.maths import columns
 from caffe_py.maths.window import Window
 from caffe_py.runtime import threads
+
+TUNED = columns.convolve, columns.convolve_transposed, columns.add_weight_gradient
+BODIES = tuple(kernel.body for kernel in TUNED)
 
 
 def naive(x, weights, dy, window, groups, forward_only=False):
@@ -42,9 +44,10 @@ def check(implementation, batch, groups, channels, outputs, size, window):
     bias = rng.standard_normal(groups * outputs, np.float32)
     dy = rng.standard_normal((batch, groups * outputs, *window.output_size(size)), np.float32)
     y, dx, dweights = np.full_like(dy, np.nan), np.full_like(x, np.nan), np.ones_like(weights)
-    implementation.convolve(x, weights, bias, window, groups, y)
-    implementation.convolve_transposed(dy, weights, window, groups, dx)
-    implementation.add_weight_gradient(x, dy, window, groups, dweights)
+    convolve, convolve_transposed, add_weight_gradient = implementation
+    convolve(x, weights, bias, window, groups, y)
+    convolve_transposed(dy, weights, window, groups, dx)
+    add_weight_gradient(x, dy, window, groups, dweights)
     found = y - bias[:, None, None], dx, dweights - 1
     for ours, expected in zip(found, naive(x, weights, dy, window, groups), strict=True):
         np.testing.assert_allclose(ours, expected, rtol=0, atol=2e-5 * abs(expected).max() + 1e-6)
@@ -54,7 +57,7 @@ def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
 
 
-@pytest.mark.parametrize("implementation", [convolution, columns])
+@pytest.mark.parametrize("implementation", [TUNED, BODIES])
 @settings(max_examples=120, derandomize=True, deadline=None, database=None)
 @given(
     batch=st.integers(1, 3),
@@ -91,7 +94,7 @@ def test_shapes_that_take_winograd(
     threads.set_num_threads(count)
     try:
         with Workspace():
-            check(convolution, 2, groups, channels, outputs, size, window)
+            check(TUNED, 2, groups, channels, outputs, size, window)
         assert len(uses) == 2 * groups  # forward, and backward to the input
     finally:
         threads.set_num_threads(None)

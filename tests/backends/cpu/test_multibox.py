@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from caffe_py.backends.cpu.kernels.multibox import IGNORED, UNMATCHED, hardest, match
 from caffe_py.maths.boxes import join, pairwise_iou
+from caffe_py.maths.matching import IGNORED, UNMATCHED, hardest, match
 
 
 def naive_match(boxes, ignored, truths, threshold):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from caffe_py.backends.cpu.kernels.nms import nms
 from caffe_py.maths.boxes import pairwise_iou, to_corners
+from caffe_py.maths.suppression import nms
 
 
 def naive_nms(boxes, threshold, eta, pixels):

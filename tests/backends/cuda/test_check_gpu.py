@@ -4,7 +4,8 @@ import types
 import pytest
 
 from caffe_py import demo
-from caffe_py.backends.cuda import launch, pooling
+from caffe_py.backends.cuda import launch
+from caffe_py.maths import pooling
 from caffe_py.runtime import device
 from caffe_tools import _gpu_checks
 from caffe_tools.cli import main
@@ -47,7 +48,7 @@ def test_every_kernel_is_checked_and_then_timed(stand_in_gpu, monkeypatch, capsy
 def test_a_broken_kernel_is_named(stand_in_gpu, monkeypatch, capsys, broken, message):
     pools = [check for check in _gpu_checks.checks(stand_in_gpu) if check.family == "Pooling"]
     monkeypatch.setattr(_gpu_checks, "checks", lambda gpu: pools)
-    monkeypatch.setattr(pooling, "max_pool_backward", broken)
+    monkeypatch.setitem(pooling.max_pool_backward.overrides, "cuda", broken)
     assert main(["check_gpu"]) == 1
     output = capsys.readouterr().out
     assert "FAILED" in output and "pool: MAX" in output and message in output

@@ -1,39 +1,14 @@
-"""Each CUDA form against its CPU form, on ties and on values that are not numbers."""
-
-import importlib
-import inspect
-import pkgutil
+"""The CUDA form of each kernel without a body against its CPU form, on ties and NaN."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from caffe_py.backends.cpu import kernels
-from caffe_py.backends.cpu.kernels import channels, multibox, nms, pooling, roi_align
-from caffe_py.backends.cpu.kernels import detect as detection
-from caffe_py.maths.window import Window
+from caffe_py.maths import matching, rois, suppression
+from caffe_py.maths.rois import Samples
 from caffe_py.runtime.device import to_host
 
-_DISPATCH = kernels.kernel(print).__code__
-KERNELS = [
-    (family.name, function)
-    for family in pkgutil.iter_modules(kernels.__path__)
-    for function in vars(
-        importlib.import_module(f"caffe_py.backends.cpu.kernels.{family.name}")
-    ).values()
-    if getattr(function, "__code__", None) is _DISPATCH
-    and function.__module__.endswith(f".{family.name}")
-]
 seeds = pytest.mark.parametrize("seed", range(12))
-
-
-def test_every_kernel_has_a_cuda_form():
-    assert len(KERNELS) >= 25
-    for family, cpu_form in KERNELS:
-        twin = getattr(
-            importlib.import_module(f"caffe_py.backends.cuda.{family}"), cpu_form.__name__
-        )
-        assert inspect.signature(twin) == inspect.signature(cpu_form)
 
 
 @pytest.fixture
@@ -41,7 +16,7 @@ def agree(gpu):
     """agree(kernel, *arguments) compares what it returns and what it leaves in its arguments."""
 
     def moved(value):
-        if isinstance(value, roi_align.Samples):
+        if isinstance(value, Samples):
             return value._make(map(moved, value))
         return gpu.xp.asarray(value) if isinstance(value, np.ndarray) else value
 
@@ -81,7 +56,7 @@ def test_nms(agree, seed):
     rng = np.random.default_rng(seed)
     boxes = spoiled(rng, grid_boxes(rng, [0, 1, 600][min(seed, 2)]))
     settings = [0.0, 0.5, 0.8], [1.0, 0.99], [False, True], [-1, -1, 0, 7]
-    agree(nms.nms, boxes, *(rng.choice(options).item() for options in settings))
+    agree(suppression.nms, boxes, *(rng.choice(options).item() for options in settings))
 
 
 @seeds
@@ -90,7 +65,7 @@ def test_detect(agree, seed):
     images, count, classes = 2, 90, 4
     offsets = spoiled(rng, rng.integers(-1, 2, (images, count, rng.choice([1, classes]), 4)))
     scores = spoiled(rng, rng.integers(8, size=(images, count, classes)) / 8)
-    rules = detection.Rules(
+    rules = suppression.Rules(
         int(rng.choice([-1, 0, 2, 9])),
         *np.float32([rng.choice([-np.inf, 0.25]), 0.6, rng.choice([1, 0.9])]),
         *rng.choice([-1, -1, 20, 40, 0], 2, p=[0.2, 0.2, 0.3, 0.25, 0.05]).tolist(),
@@ -100,7 +75,7 @@ def test_detect(agree, seed):
         *np.float32([0.7, 0.9]),
     )
     priors, variances = grid_boxes(rng, rng.choice([1, images]), count), grid_boxes(rng, count)
-    agree(detection.detect, offsets, scores, priors, variances, rules, tolerance=1e-6)
+    agree(suppression.detect, offsets, scores, priors, variances, rules, tolerance=1e-6)
 
 
 @seeds
@@ -109,44 +84,16 @@ def test_match(agree, seed):
     starts, sets = np.cumsum([0, 0, 1, 40]), rng.choice([1, 3])
     boxes = spoiled(rng, grid_boxes(rng, sets, rng.choice([20, 300])))
     ignored, threshold = rng.random(boxes.shape[:2]) < 0.2, [0, 0.5, np.inf][seed % 3]
-    agree(multibox.match, boxes, ignored, grid_boxes(rng, starts[-1]), starts, threshold)
-
-
-def test_hardest(agree, rng):
-    losses = rng.choice([-np.inf, -1, -0.0, 0, 2, np.inf], (6, 50))
-    agree(multibox.hardest, losses, rng.random((6, 50)) < 0.6, np.array([0, 1, 9, 18, 27, 99]))
-
-
-@seeds
-def test_pooling(agree, seed):
-    rng = np.random.default_rng(seed)
-    kernel, stride = (tuple(pair) for pair in rng.integers(1, 5, (2, 2)).tolist())
-    window = Window(kernel, stride, tuple(rng.integers(kernel).tolist()), (1, 1))
-    x = spoiled(rng, rng.integers(4, size=(2, 3, 7, 9)))
-    y = np.zeros((2, 3, *window.output_size((7, 9), round_up=True)), np.float32)
-    cells, divisors = np.zeros(y.shape, np.int32), np.float32(rng.integers(1, 5, y.shape[2:]))
-    dy = np.float32(rng.integers(9, size=y.shape))
-    agree(pooling.max_pool, x, window, y, cells)
-    agree(pooling.max_pool_backward, dy, cells, x.copy())
-    agree(pooling.average_pool, x, window, divisors, y, tolerance=1e-6)
-    agree(pooling.average_pool_backward, dy, window, divisors, x, tolerance=1e-6)
-
-
-@pytest.mark.parametrize("ceiling", [6, np.inf])
-def test_rectifiers(agree, ceiling):
-    x = np.tile(np.float32([np.nan, -np.inf, -1, 0, 1, 6, 7, np.inf]), (1, 2, 1))
-    slopes = np.float32([0, 0.5])
-    agree(channels.rectify, x, slopes, ceiling, x.copy())
-    agree(channels.rectify_backward, np.ones_like(x), x, slopes, ceiling, x.copy())
+    agree(matching.match, boxes, ignored, grid_boxes(rng, starts[-1]), starts, threshold)
 
 
 def test_rois_that_are_huge_inverted_or_left_out(agree, rng):
     def samples(starts, sizes, numbers):
-        return roi_align.Samples(np.float32(starts)[:, None], np.float32(sizes), np.array(numbers))
+        return Samples(np.float32(starts)[:, None], np.float32(sizes), np.array(numbers))
 
     rows = samples([-1e5, 4, -1, 2, 0], [2e5, -3, 8, 0, 1], [200_000, 2, 3, 0, 1])
     columns = samples([1, -30, 5.5, 2, 0], [2, 90, 1, 1, 1], [2, 1024, 2, 1, 1])
     features, images = np.float32(rng.normal(size=(2, 3, 5, 6))), np.int32([0, 1, 1, 0, -1])
-    for kernel in (roi_align.sample_bins, roi_align.spread_bins):
+    for backward in (False, True):
         pooled = np.ones((5, 3, 1, 1), np.float32)
-        agree(kernel, features, images, rows, columns, pooled, tolerance=1e-6)
+        agree(rois.sample_bins, features, images, rows, columns, pooled, backward, tolerance=1e-6)

@@ -44,9 +44,9 @@ def test_mistakes_are_refused(mistake):
 def test_kernel_arguments_are_checked(stand_in_gpu):
     x = xp.zeros(1, np.float32)
     with device.using(stand_in_gpu):
-        for arguments in [(0.0, x, x), (0, xp.zeros(1), x), (0, x)]:
+        for arguments in [(0.0, x, x, x), (1, xp.zeros(1), x, x), (1, x, x)]:
             with pytest.raises((TypeError, ValueError), match=r"takes|shorter"):
-                launch("local_response.sum_neighbours", np.float32, 1, 1, 1, 1, *arguments)
+                launch("pooling.average_pool", np.float32, 1, *[1] * 10, *arguments)
 
 
 def parameters_of(function):

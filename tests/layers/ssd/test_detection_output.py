@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from caffe_py.backends.cpu.kernels.nms import nms
 from caffe_py.errors import ModelError, ShapeError
 from caffe_py.maths.boxes import CODINGS
+from caffe_py.maths.suppression import nms
 from caffe_py.proto.caffe_pb2 import PriorBoxParameter
 from caffe_py.runtime.threads import set_num_threads
 

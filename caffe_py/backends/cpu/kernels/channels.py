@@ -1,15 +1,12 @@
-"""Per-channel arithmetic, each in one pass over memory.
-
-Values are contiguous arrays of shape (outer, channels, inner). Coefficients are vectors of the same
-dtype, with one entry per channel. An output may be the very array that is the first argument.
-"""
+"""Per-channel arithmetic, with few passes over memory."""
 
 import numpy as np
 
+from ....maths import channels
+from ....runtime.chunks import in_chunks
 from ....runtime.compilation import jit, jit_sums
-from ....runtime.device import Array
+from ....runtime.device import Array, Shape
 from ....runtime.threads import parallel_for
-from . import kernel
 
 _RUN = 1024
 """Sums over this many values keep the values' precision and vector width. Longer are float64."""
@@ -29,9 +26,8 @@ def _carry(source: Array, target: Array, plane: int) -> None:
             target[plane, i] = source[plane, i]
 
 
-@kernel
+@channels.affine.on("cpu")
 def affine(x: Array, center: Array, scale: Array, shift: Array, y: Array) -> None:
-    """y = (x - center)·scale + shift."""
     x, y = _planes(x, y)
     parallel_for(_affine, len(x), x, center, scale, shift, y, work=x.size)
 
@@ -48,11 +44,10 @@ def _affine(
             y[p, i] = (y[p, i] - origin) * factor + offset
 
 
-@kernel
+@channels.blend.on("cpu")
 def blend(
     a: Array, a_scale: Array, x: Array, center: Array, scale: Array, shift: Array, y: Array
 ) -> None:
-    """y = a·a_scale + (x - center)·scale + shift."""
     a, x, y = _planes(a, x, y)
     parallel_for(_blend, len(a), a, a_scale, x, center, scale, shift, y, work=a.size)
 
@@ -77,9 +72,8 @@ def _blend(
             y[p, i] = y[p, i] * gain + (x[p, i] - origin) * factor + offset
 
 
-@kernel
+@channels.moments.on("cpu")
 def moments(x: Array) -> tuple[Array, Array]:
-    """Each channel's mean and biased variance."""
     mean, variance = np.empty((2, x.shape[1]), x.dtype)
     parallel_for(_moments, len(mean), x, mean, variance, work=2 * x.size)
     return mean, variance
@@ -105,9 +99,8 @@ def _moments(start: int, stop: int, x: Array, mean: Array, variance: Array) -> N
         variance[c] = squares / count
 
 
-@kernel
+@channels.sums.on("cpu")
 def sums(a: Array, x: Array, center: Array) -> tuple[Array, Array]:
-    """For each channel, Σ a and Σ a·(x - center): the gradients of a shift and of a scale."""
     plain, weighted = np.empty((2, a.shape[1]), a.dtype)
     x, center = x.reshape(a.shape), center.reshape(plain.shape)
     parallel_for(_sums, len(plain), a, x, center, plain, weighted, work=2 * a.size)
@@ -133,50 +126,63 @@ def _sums(
         plain[c], weighted[c] = total, products
 
 
-@kernel
+@channels.rectify.on("cpu")
 def rectify(x: Array, slope: Array, ceiling: float, y: Array) -> None:
-    """y = min(max(x, 0) + slope·min(x, 0), ceiling). NaN stays NaN."""
     x, y = _planes(x, y)
-    zero, limit = x.dtype.type(0), x.dtype.type(ceiling)
-    parallel_for(_rectify, len(x), x, slope, zero, limit, y, work=x.size)
+    parallel_for(_rectify, len(x), x, slope, x.dtype.type(ceiling), y, work=x.size)
 
 
 @jit
-def _rectify(
-    start: int, stop: int, x: Array, slope: Array, zero: float, ceiling: float, y: Array
-) -> None:
+def _rectify(start: int, stop: int, x: Array, slope: Array, ceiling: float, y: Array) -> None:
+    zero = x.dtype.type(0)
     for p in range(start, stop):
         leak = slope[p % len(slope)]
         _carry(x, y, p)
         for i in range(y.shape[1]):
             value = y[p, i]
-            value = zero + leak * value if value < zero else value  # adding 0 turns -0 into 0
+            value = zero + leak * value if value < zero else value
             y[p, i] = ceiling if value > ceiling else value
 
 
-@kernel
+@channels.rectify_backward.on("cpu")
 def rectify_backward(dy: Array, x: Array, slope: Array, ceiling: float, dx: Array) -> None:
-    """dx = dy times: `slope` up to x = 0, 1 above it, and 0 from `ceiling` on."""
     dy, x, dx = _planes(dy, x, dx)
-    zero, one, limit = (x.dtype.type(value) for value in (0, 1, ceiling))
-    parallel_for(_rectify_backward, len(x), dy, x, slope, zero, one, limit, dx, work=x.size)
+    parallel_for(_rectify_backward, len(x), dy, x, slope, x.dtype.type(ceiling), dx, work=x.size)
 
 
 @jit
 def _rectify_backward(
-    start: int,
-    stop: int,
-    dy: Array,
-    x: Array,
-    slope: Array,
-    zero: float,
-    one: float,
-    ceiling: float,
-    dx: Array,
+    start: int, stop: int, dy: Array, x: Array, slope: Array, ceiling: float, dx: Array
 ) -> None:
+    zero, one = x.dtype.type(0), x.dtype.type(1)
     for p in range(start, stop):
         leak = slope[p % len(slope)]
         _carry(dy, dx, p)
         for i in range(dx.shape[1]):
             factor = one if x[p, i] > zero else leak
             dx[p, i] *= zero if x[p, i] >= ceiling else factor
+
+
+@channels.normalize.on("cpu")
+def normalize(
+    x: Array, scale: Array, eps: float, axes: Shape, norm: Array, unit: Array, y: Array
+) -> None:
+    def run(x: Array, norm: Array, unit: Array, y: Array) -> None:
+        np.sqrt(np.square(x, out=unit).sum(axes, keepdims=True) + eps, out=norm)
+        np.multiply(np.divide(x, norm, out=unit), scale[:, None], out=y)
+
+    in_chunks(run, x, norm, unit, y)
+
+
+@channels.normalize_backward.on("cpu")
+def normalize_backward(
+    dy: Array, scale: Array, axes: Shape, norm: Array, unit: Array, dx: Array
+) -> None:
+    def run(dy: Array, norm: Array, unit: Array, dx: Array) -> None:
+        along = dy * unit
+        np.multiply(unit, along.sum(axes, keepdims=True), out=along)
+        np.subtract(dy, along, out=dx)
+        dx /= norm
+        dx *= scale[:, None]
+
+    in_chunks(run, dy, norm, unit, dx)

@@ -9,16 +9,15 @@ One vectorised pass finds the best score in each small group of priors. A heap f
 the best candidate that each group has left, and one more heap holds the best of each class.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
+from ....maths import suppression
+from ....maths.suppression import Rules
 from ....proto.caffe_pb2 import PriorBoxParameter
 from ....runtime.compilation import jit
 from ....runtime.device import Array
 from ....runtime.threads import get_num_threads, parallel_for
 from ..ranking import NO_KEY, heapify, index_of, key_of, replace_best
-from . import kernel
 from .nms import LANES, Box, admit, box_at, tightened
 
 _GROUP = 16
@@ -27,30 +26,8 @@ _WORK_PER_CANDIDATE = 300
 _CORNER, _CENTER_SIZE = int(PriorBoxParameter.CORNER), int(PriorBoxParameter.CENTER_SIZE)
 
 
-class Rules(NamedTuple):
-    """DetectionOutput's settings. A negative `top_k` or `keep_top_k` is no limit."""
-
-    background: int
-    confidence_threshold: np.float32
-    nms_threshold: np.float32
-    eta: np.float32
-    top_k: int
-    keep_top_k: int
-    code_type: int
-    pixel: np.float32
-    """1 if widths and heights include the last pixel, and otherwise 0."""
-    clip: bool
-    clip_x: np.float32
-    clip_y: np.float32
-
-
-@kernel
+@suppression.detect.on("cpu")
 def detect(offsets: Array, scores: Array, priors: Array, variances: Array, rules: Rules) -> Array:
-    """Rows of (image, label, score, xmin, ymin, xmax, ymax), by image, label and falling score.
-
-    `offsets` is (N, P, 1 or C, 4), `scores` (N, P, C), `priors` (1 or N, P, 4) and `variances`
-    (P, 4), all contiguous float32. Among equal scores the lower label, then the lower prior, wins.
-    """
     images, count, classes = scores.shape
     if rules.keep_top_k >= 0:
         parts, candidates = 1, images * rules.keep_top_k

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from ....maths import matching
 from ....runtime.compilation import jit
 from ....runtime.device import Array
 from .nms import Box, box_at, box_iou
 
 
+@matching.judge.on("cpu")
 @jit
 def judge(
     found: Array,
@@ -20,12 +22,6 @@ def judge(
     area_margin: np.float32,
     rows: Array,
 ) -> None:
-    """Fill `rows` with (image, label, score, right, wrong) for the detections (D, 7) in `order`.
-
-    Detection d takes the one of `truths[starts[d] : stops[d]]` that it overlaps most. It is right
-    if the IoU reaches `threshold` and the truth is still free, but neither right nor wrong if that
-    truth is `excused`. With `pixels`, `area_margin` is added to the sides of both boxes.
-    """
     taken = np.zeros(len(truths), np.bool_)
     for row, d in enumerate(order):
         box = found[d, 3], found[d, 4], found[d, 5], found[d, 6]

@@ -11,6 +11,11 @@ RUN = 16
 """Cells are moved in runs of a cache line, and runs that no RoI touches are skipped."""
 
 
+def flat_planes(array: Array) -> Array:
+    """(N, C, H, W) as (N, C, cells)."""
+    return array.reshape(*array.shape[:2], array.shape[2] * array.shape[3])
+
+
 def plan_jobs(images: int, channels: int) -> tuple[int, int]:
     """How many jobs there are, and how many channels each has."""
     lanes = 64 if images * channels >= 64 * get_num_threads() else 32

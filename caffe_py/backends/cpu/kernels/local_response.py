@@ -1,11 +1,12 @@
-"""Local response normalisation across the channels of contiguous (N, C, pixels) arrays."""
+"""Local response normalisation across channels."""
 
 import numpy as np
 
+from ....maths.local_response import Response, local_response, local_response_backward
 from ....runtime.compilation import jit
 from ....runtime.device import Array
 from ....runtime.threads import parallel_for
-from . import kernel
+from .lanes import flat_planes
 
 
 @jit
@@ -20,14 +21,14 @@ def _damping(base: Array, beta: float, out: Array) -> None:
             out[i] = base[i] ** -beta
 
 
-@kernel
-def local_response(
-    x: Array, size: int, alpha: float, beta: float, k: float, base: Array, y: Array
-) -> None:
-    """base = k + alpha·mean(x²) over `size` channels, zero-padded, and y = x·base^-beta."""
-    constants = np.array([alpha / size, beta, k], x.dtype)
-    planes = x.shape[0] * x.shape[1]
-    parallel_for(_forward, planes, x, size // 2, constants, base, y, work=x.size * size)
+@local_response.on("cpu")
+def forward(x: Array, rule: Response, base: Array, y: Array) -> None:
+    if not rule.across_channels:
+        return local_response.body(x, rule, base, y)
+    x, base, y = map(flat_planes, (x, base, y))
+    constants = np.array([rule.alpha / rule.size, rule.beta, rule.k], x.dtype)
+    planes, work = x.shape[0] * x.shape[1], x.size * rule.size
+    return parallel_for(_forward, planes, x, rule.size // 2, constants, base, y, work=work)
 
 
 @jit
@@ -48,13 +49,14 @@ def _forward(
             y[n, c, i] *= x[n, c, i]
 
 
-@kernel
-def local_response_backward(
-    dy: Array, x: Array, base: Array, size: int, alpha: float, beta: float, dx: Array
-) -> None:
-    """dx = dy·base^-beta - 2·alpha·beta·x·mean(dy·x·base^(-beta - 1)). `dx` may be `dy`."""
-    constants = np.array([2 * alpha * beta / size, beta], x.dtype)
-    parallel_for(_backward, len(x), dy, x, base, size // 2, constants, dx, work=x.size * size)
+@local_response_backward.on("cpu")
+def backward(dy: Array, x: Array, base: Array, rule: Response, dx: Array) -> None:
+    if not rule.across_channels:
+        return local_response_backward.body(dy, x, base, rule, dx)
+    dy, x, base, dx = map(flat_planes, (dy, x, base, dx))
+    constants = np.array([2 * rule.alpha * rule.beta / rule.size, rule.beta], x.dtype)
+    reach, work = rule.size // 2, x.size * rule.size
+    return parallel_for(_backward, len(x), dy, x, base, reach, constants, dx, work=work)
 
 
 @jit

@@ -2,30 +2,21 @@
 
 import numpy as np
 
+from ....maths import matching
+from ....maths.matching import IGNORED, UNMATCHED
 from ....runtime.compilation import jit
 from ....runtime.device import Array
 from ....runtime.threads import parallel_for
 from ..ranking import NO_KEY, heapify, index_of, key_of, replace_best
-from . import kernel
 from .nms import box_at, box_iou
 
-UNMATCHED, IGNORED = -1, -2
 _LEAST_OVERLAP = 1e-6
 
 
-@kernel
+@matching.match.on("cpu")
 def match(
     boxes: Array, ignored: Array, truths: Array, starts: Array, threshold: float
 ) -> tuple[Array, Array]:
-    """For J sets of P boxes, each box's truth (int32) and its highest IoU with any, both (J, P).
-
-    `boxes` is (1 or J, P, 4) and `ignored` (1 or J, P). Set j has the rows `starts[j]` to
-    `starts[j + 1]` of `truths`. A box gets a row of `truths`, UNMATCHED or IGNORED.
-
-    First the free box and free truth with the highest IoU are paired, again and again; ties go to
-    the lower box, then the lower truth. Then each box that is left takes its best truth if the IoU
-    reaches `threshold`. An IoU of 1e-6 or less counts as none.
-    """
     shape = len(starts) - 1, boxes.shape[1]
     matches, overlaps = np.empty(shape, np.int32), np.empty(shape, np.float32)
     boxes, truths = (np.ascontiguousarray(array, np.float32) for array in (boxes, truths))
@@ -88,12 +79,8 @@ def _compare(
     return favourite
 
 
-@kernel
+@matching.hardest.on("cpu")
 def hardest(losses: Array, eligible: Array, quotas: Array) -> Array:
-    """A mask of each row's `quotas[row]` highest eligible `losses` (N, P), which hold no NaN.
-
-    Ties go to the lower index.
-    """
     picked = np.zeros(losses.shape, np.bool_)
     arguments = np.ascontiguousarray(losses, np.float32), np.ascontiguousarray(eligible), quotas
     parallel_for(_pick_hardest, len(losses), *arguments, picked, work=10 * losses.size)

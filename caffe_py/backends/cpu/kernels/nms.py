@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ....maths import suppression
 from ....runtime.compilation import jit
 from ....runtime.device import Array
-from . import kernel
 
 Box: TypeAlias = tuple[np.float32, np.float32, np.float32, np.float32]
 
@@ -18,16 +18,10 @@ LANES = 32
 """Kept boxes lie in blocks of shape (4, LANES), so that a block is tested with vectors."""
 
 
-@kernel
+@suppression.nms.on("cpu")
 def nms(
     boxes: Array, threshold: float, eta: float = 1.0, pixels: bool = False, most: int = -1
 ) -> Array:
-    """The ascending indices of the survivors among `boxes` (N, 4), which come best first.
-
-    A box survives if its IoU with every earlier survivor is at most `threshold`. While that is
-    above 0.5, each survivor multiplies it by `eta`. `pixels` adds 1 to widths and heights. At most
-    `most` survive, unless it is negative.
-    """
     most = len(boxes) if most < 0 else min(most, len(boxes))
     survivors = np.empty(most, np.int64)
     kept = np.empty((-(-most // LANES), 4, LANES), np.float32)

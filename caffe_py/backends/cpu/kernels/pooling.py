@@ -1,17 +1,14 @@
-"""2-D pooling of contiguous (N, C, H, W) arrays. The output's shape says how many windows fit.
-
-`cells` is an int32 array of the output's shape that holds h·W + w within a plane, or -1 for none.
-"""
+"""2-D pooling, a plane at a time."""
 
 import math
 
 import numpy as np
 
+from ....maths import pooling
 from ....maths.window import LOWEST, Window
 from ....runtime.compilation import jit, jit_inline
 from ....runtime.device import Array, Shape
 from ....runtime.threads import parallel_for
-from . import kernel
 
 
 def _planes(array: Array) -> Array:
@@ -33,9 +30,8 @@ def _span(index: int, kernel: int, stride: int, pad: int, size: int) -> tuple[in
     return max(start, 0), min(start + kernel, size)
 
 
-@kernel
+@pooling.max_pool.on("cpu")
 def max_pool(x: Array, window: Window, y: Array, cells: Array) -> None:
-    """Each window's first maximum and its cell. Padding and NaN never win."""
     planes, lowest = _flat_planes(x), x.dtype.type(LOWEST)
     arguments = (planes, *x.shape[2:], _geometry(window), lowest, _planes(y), _planes(cells))
     parallel_for(_max_pool, len(planes), *arguments, work=2 * y.size * math.prod(window.kernel))
@@ -102,9 +98,8 @@ def _max_pool(
                 )
 
 
-@kernel
+@pooling.max_pool_backward.on("cpu")
 def max_pool_backward(dy: Array, cells: Array, dx: Array) -> None:
-    """Write to each cell of `dx` the sum of the `dy` whose windows it won."""
     planes = _flat_planes(dy)
     arguments = (planes, _flat_planes(cells), _flat_planes(dx))
     parallel_for(_max_pool_backward, len(planes), *arguments, work=dx.size + 2 * dy.size)
@@ -120,9 +115,8 @@ def _max_pool_backward(start: int, stop: int, dy: Array, cells: Array, dx: Array
                 dx[p, cells[p, i]] += dy[p, i]
 
 
-@kernel
+@pooling.average_pool.on("cpu")
 def average_pool(x: Array, window: Window, divisors: Array, y: Array) -> None:
-    """Each window's sum over its entry of `divisors`, which has the shape of a plane of `y`."""
     planes, work = _planes(x), y.size * math.prod(window.kernel)
     arguments = (planes, _geometry(window), divisors, _planes(y))
     parallel_for(_average_pool, len(planes), *arguments, work=work)
@@ -151,9 +145,8 @@ def _average_pool(
                 y[p, i, j] = total / divisors[i, j]
 
 
-@kernel
+@pooling.average_pool_backward.on("cpu")
 def average_pool_backward(dy: Array, window: Window, divisors: Array, dx: Array) -> None:
-    """The transpose of `average_pool`, written to `dx`."""
     planes, work = _planes(dy), dy.size * math.prod(window.kernel)
     arguments = (planes, _geometry(window), divisors, _planes(dx))
     parallel_for(_average_pool_backward, len(planes), *arguments, work=work)

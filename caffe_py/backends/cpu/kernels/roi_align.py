@@ -2,31 +2,18 @@
 
 Both the grid and bilinear weights are separable, so along one axis a bin is a short list of cells
 and weights, its taps. Samples that share a cell share a tap, and all channels share the lists.
-
-`images` gives each RoI's image. A RoI whose image is -1 is left out.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from ....maths import rois
+from ....maths.rois import Samples
 from ....runtime.compilation import jit, jit_sums
 from ....runtime.device import Array
 from ....runtime.threads import parallel_for
-from . import kernel
-from .lanes import RUN, from_lanes, job_of, plan_jobs, to_lanes
-
-
-class Samples(NamedTuple):
-    """Along one axis, sample k of bin b of RoI r is at start[r, b] + (k + ½)·size[r] / number[r].
-
-    All are finite. A sample beyond [-1, extent] is 0; others are clamped to the map.
-    """
-
-    start: Array
-    size: Array
-    number: Array
+from .lanes import RUN, flat_planes, from_lanes, job_of, plan_jobs, to_lanes
 
 
 class _Taps(NamedTuple):
@@ -36,40 +23,17 @@ class _Taps(NamedTuple):
     weights: Array
 
 
-@kernel
+@rois.sample_bins.on("cpu")
 def sample_bins(
-    features: Array, images: Array, rows: Samples, columns: Samples, pooled: Array
-) -> None:
-    """Fill `pooled`, (RoIs, C, bins down, bins across), from `features`, (N, C, H, W)."""
-    _run(_gather, features, images, rows, columns, pooled)
-
-
-@kernel
-def spread_bins(
-    features: Array, images: Array, rows: Samples, columns: Samples, pooled: Array
-) -> None:
-    """The transpose of `sample_bins`: overwrite the gradient `features` from that of `pooled`."""
-    _run(_scatter, features, images, rows, columns, pooled)
-
-
-def _run(
-    loop: Callable[..., None],
-    features: Array,
-    images: Array,
-    rows: Samples,
-    columns: Samples,
-    pooled: Array,
+    features: Array, images: Array, rows: Samples, columns: Samples, pooled: Array, backward: bool
 ) -> None:
     num, channels, height, width = features.shape
     down, across = _taps(rows, height), _taps(columns, width)
     touched = np.zeros((num, -(-height * width // RUN)), np.bool_)
     _mark_runs(images, down, across, width, touched)
     jobs, lanes = plan_jobs(num, channels)
-    planes = features.reshape(num, channels, height * width)
-    bins = pooled.reshape(len(pooled), channels, pooled.shape[2] * pooled.shape[3])
-    parallel_for(
-        loop, jobs, planes, width, touched, images, down, across, bins, lanes, work=4 * pooled.size
-    )
+    arguments = flat_planes(features), width, touched, images, down, across, flat_planes(pooled)
+    parallel_for(_sample, jobs, *arguments, lanes, backward, work=4 * pooled.size)
 
 
 def _taps(samples: Samples, extent: int) -> _Taps:
@@ -136,7 +100,7 @@ def _mark_runs(images: Array, down: _Taps, across: _Taps, width: int, touched: A
 
 
 @jit_sums
-def _gather(
+def _sample(
     start: int,
     stop: int,
     planes: Array,
@@ -147,19 +111,25 @@ def _gather(
     across: _Taps,
     bins: Array,
     lanes: int,
+    backward: bool,
 ) -> None:
     tile = np.empty((planes.shape[2], lanes), planes.dtype)
-    sums = np.empty((bins.shape[2], lanes), planes.dtype)
+    values = np.empty((bins.shape[2], lanes), planes.dtype)
     bins_down, bins_across = down.used.shape[1], across.used.shape[1]
     for job in range(start, stop):
         image, first, last = job_of(job, planes.shape[1], lanes)
         for run in range(touched.shape[1]):
-            if touched[image, run]:
+            if touched[image, run] and backward:
+                tile[run * RUN : (run + 1) * RUN].fill(0)
+            elif touched[image, run]:
                 to_lanes(planes[image, first:last], tile, run * RUN, (run + 1) * RUN)
         for roi in range(len(images)):
             if images[roi] != image:
                 continue
-            sums.fill(0)
+            if backward:
+                to_lanes(bins[roi, first:last], values, 0, len(values))
+            else:
+                values.fill(0)
             for y in range(bins_down):
                 for i in range(down.used[roi, y]):
                     row, row_weight = down.cells[roi, y, i] * width, down.weights[roi, y, i]
@@ -168,47 +138,16 @@ def _gather(
                         for j in range(across.used[roi, x]):
                             cell = row + across.cells[roi, x, j]
                             weight = row_weight * across.weights[roi, x, j]
-                            for lane in range(last - first):
-                                sums[bin_, lane] += weight * tile[cell, lane]
-            from_lanes(sums, bins[roi, first:last], 0, len(sums))
-
-
-@jit_sums
-def _scatter(
-    start: int,
-    stop: int,
-    planes: Array,
-    width: int,
-    touched: Array,
-    images: Array,
-    down: _Taps,
-    across: _Taps,
-    bins: Array,
-    lanes: int,
-) -> None:
-    tile = np.empty((planes.shape[2], lanes), planes.dtype)
-    slopes = np.empty((bins.shape[2], lanes), planes.dtype)
-    bins_down, bins_across = down.used.shape[1], across.used.shape[1]
-    for job in range(start, stop):
-        image, first, last = job_of(job, planes.shape[1], lanes)
-        for run in range(touched.shape[1]):
-            if touched[image, run]:
-                tile[run * RUN : (run + 1) * RUN].fill(0)
-        for roi in range(len(images)):
-            if images[roi] != image:
-                continue
-            to_lanes(bins[roi, first:last], slopes, 0, len(slopes))
-            for y in range(bins_down):
-                for i in range(down.used[roi, y]):
-                    row, row_weight = down.cells[roi, y, i] * width, down.weights[roi, y, i]
-                    for x in range(bins_across):
-                        bin_ = y * bins_across + x
-                        for j in range(across.used[roi, x]):
-                            cell = row + across.cells[roi, x, j]
-                            weight = row_weight * across.weights[roi, x, j]
-                            for lane in range(last - first):
-                                tile[cell, lane] += weight * slopes[bin_, lane]
-        planes[image, first:last].fill(0)
-        for run in range(touched.shape[1]):
-            if touched[image, run]:
-                from_lanes(tile, planes[image, first:last], run * RUN, (run + 1) * RUN)
+                            if backward:
+                                for lane in range(last - first):
+                                    tile[cell, lane] += weight * values[bin_, lane]
+                            else:
+                                for lane in range(last - first):
+                                    values[bin_, lane] += weight * tile[cell, lane]
+            if not backward:
+                from_lanes(values, bins[roi, first:last], 0, len(values))
+        if backward:
+            planes[image, first:last].fill(0)
+            for run in range(touched.shape[1]):
+                if touched[image, run]:
+                    from_lanes(tile, planes[image, first:last], run * RUN, (run + 1) * RUN)

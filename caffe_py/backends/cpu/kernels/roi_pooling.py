@@ -1,59 +1,40 @@
-"""Pooling over whole cells in each bin of each RoI.
-
-`features` is (N, C, H, W), and `pooled` is (RoIs, channels, bins down, bins across). `rows` and
-`columns` are (RoIs, bins, 2): each bin's first cell and the one after its last, within the map.
-`images` gives each RoI's image. A RoI whose image is -1 is left out. An empty bin gives 0.
-"""
+"""Pooling over whole cells in each bin of each RoI."""
 
 import numpy as np
 
+from ....maths import rois
 from ....runtime.compilation import jit, jit_sums
 from ....runtime.device import Array
 from ....runtime.threads import parallel_for
-from . import kernel
-from .lanes import RUN, from_lanes, job_of, plan_jobs, to_lanes
+from .lanes import RUN, flat_planes, from_lanes, job_of, plan_jobs, to_lanes
 
 
-@kernel
+@rois.max_of_bins.on("cpu")
 def max_of_bins(
     features: Array, images: Array, rows: Array, columns: Array, pooled: Array, winners: Array
 ) -> None:
-    """Fill `pooled`, and the int32 `winners` with each first maximum's cell in its plane, or -1."""
     jobs, lanes = plan_jobs(*features.shape[:2])
-    arrays = (_planes(features), images, rows, columns, _planes(pooled), _planes(winners))
+    planes, pooled, winners = map(flat_planes, (features, pooled, winners))
+    arrays = planes, images, rows, columns, pooled, winners
     lowest = np.finfo(features.dtype).min
     parallel_for(_max, jobs, *arrays, features.shape[3], lanes, lowest, work=4 * pooled.size)
 
 
-@kernel
+@rois.spread_to_winners.on("cpu")
 def spread_to_winners(features: Array, images: Array, winners: Array, pooled: Array) -> None:
-    """Overwrite the gradient `features` from that of the `pooled` of `max_of_bins`."""
     features.fill(0)
-    arrays = (_planes(features), images, _planes(winners), _planes(pooled))
+    arrays = (flat_planes(features), images, flat_planes(winners), flat_planes(pooled))
     parallel_for(_to_winners, features.shape[1], *arrays, work=pooled.size)
 
 
-@kernel
+@rois.mean_of_own_channel.on("cpu")
 def mean_of_own_channel(
-    features: Array, images: Array, rows: Array, columns: Array, pooled: Array
+    features: Array, images: Array, rows: Array, columns: Array, pooled: Array, backward: bool
 ) -> None:
-    """Fill `pooled`. Each of a RoI's C values, in their order, is from the channel of its index."""
+    if backward:
+        features.fill(0)
     arrays = (features, images, rows, columns, pooled.reshape(len(images), features.shape[1]))
-    parallel_for(_own_channel, features.shape[1], *arrays, False, work=8 * pooled.size)
-
-
-@kernel
-def spread_to_own_channel(
-    features: Array, images: Array, rows: Array, columns: Array, pooled: Array
-) -> None:
-    """The transpose of `mean_of_own_channel`: overwrite the gradient `features`."""
-    features.fill(0)
-    arrays = (features, images, rows, columns, pooled.reshape(len(images), features.shape[1]))
-    parallel_for(_own_channel, features.shape[1], *arrays, True, work=8 * pooled.size)
-
-
-def _planes(array: Array) -> Array:
-    return array.reshape(*array.shape[:2], array.shape[2] * array.shape[3])
+    parallel_for(_own_channel, features.shape[1], *arrays, backward, work=8 * pooled.size)
 
 
 @jit

@@ -1,13 +1,13 @@
-"""Matching boxes to truths, and mining hard examples."""
+"""Matching boxes to truths, with a block of threads for each set."""
 
 import numpy as np
 
+from ...maths import matching
 from ...runtime.device import Array, array_module
 from .launch import BLOCK, launch
 
-_PAST_FLOAT32 = 1e39
 
-
+@matching.match.on("cuda")
 def match(
     boxes: Array, ignored: Array, truths: Array, starts: Array, threshold: float
 ) -> tuple[Array, Array]:
@@ -19,12 +19,3 @@ def match(
     arguments = (*shape, *candidates, *targets, *scratch, matches, overlaps)
     launch("multibox.match", np.float32, shape[0] * BLOCK, *arguments)
     return matches, overlaps
-
-
-def hardest(losses: Array, eligible: Array, quotas: Array) -> Array:
-    xp = array_module(losses)
-    # CuPy's sorts are stable. The cap keeps a loss of -inf ahead of what is not eligible.
-    keys = xp.minimum(-losses.astype(np.float32).astype(np.float64), _PAST_FLOAT32)
-    order = xp.argsort(xp.where(eligible, keys, np.inf), axis=1)
-    picked: Array = eligible & (xp.argsort(order, axis=1) < quotas[:, None])
-    return picked
