@@ -126,8 +126,8 @@ class Layer:
         blobs, name = self.blobs, f"{self.layer_param.name}.{index}"
         return Weight(name, blobs[index].shape, lambda: blobs[index].host_array())
 
-    def check_sources(self, types: Sequence[str]) -> None:
-        """Refuse a bottom by the type of the layer that computes it. Splits are looked through."""
+    def check_sources(self, sources: Sequence["Layer"]) -> None:
+        """Refuse a bottom by the layer that computes it. Splits are looked through."""
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         """Read and check `layer_param`, and add parameters. The bottoms have shapes, no values."""

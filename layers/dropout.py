@@ -26,12 +26,13 @@ class Dropout(ShapePreserving):
         self.ratio = param.dropout_ratio
         if not 0 <= self.ratio < 1:
             raise ModelError(f"dropout_ratio must be from 0 to below 1, but is {self.ratio:g}.")
+        self.is_random = self.phase == TRAIN
         kept = 1 - self.ratio
         self.train_scale, self.test_scale = (1 / kept, 1.0) if param.scale_train else (1.0, kept)
         self._factors: Array | float = self.test_scale
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        if self.phase == TRAIN:
+        if self.is_random:
             draws = random.uniform(bottom[0].shape).ravel()
             self._factors = factors = draws.astype(self.dtype, copy=False)
             assign(factors, self._factor, draws)
@@ -46,6 +47,6 @@ class Dropout(ShapePreserving):
             combine(self.xp.multiply, top[0].grad, self._factors, out=bottom[0].writable_grad())
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
-        if self.phase == TRAIN:
+        if self.is_random:
             return None
         return ops.Identity() if self.test_scale == 1 else ops.Affine(self.test_scale)

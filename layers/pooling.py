@@ -156,6 +156,7 @@ class Pooling(Layer):
             raise ModelError("Give global_pooling, or a kernel_size and stride above 0.")
         if len(top) > 1 and param.pool != param.MAX:
             raise ModelError("Only MAX pooling has a second top.")
+        self.is_random = self.phase == TRAIN and param.pool == param.STOCHASTIC
         self._size: Shape = ()
         methods: dict[int, Literal["max", "average"]] = {param.MAX: "max", param.AVE: "average"}
         self.op: ops.Op = ops.Pool(methods.get(param.pool, "average_inside"), window, round_up)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..maths import boxes
 from ..maths.region import RegionDecoder, decoder_of, region_boxes, to_slots
+from ..maths.suppression import nms
 from ..net import Node
 from ..plan import ops
 from ..runtime.device import Array
@@ -38,8 +39,6 @@ def _region_rows(activated: Array, decoder: RegionDecoder) -> Array:
     A row is centre x, centre y, width, height, objectness and the classes' scores. A score is 0
     if it is not above the section's `thresh`, or if its box loses to a better one of that class.
     """
-    from ..maths.suppression import nms
-
     param = decoder.param
     slots = to_slots(activated, param.num)
     found = region_boxes(slots, decoder.anchors)

@@ -20,13 +20,13 @@ def wire(layers: list[Declaration], dtype: np.dtype[Any]) -> tuple[list[Node], d
     """The nodes in order, and the blobs by name."""
     nodes: list[Node] = []
     blobs: dict[str, Blob] = {}
-    sources: dict[Blob, str] = {}
+    sources: dict[Blob, Layer] = {}
     for declaration in layers:
         with declaration:
             node = _connect(declaration, blobs, dtype)
-            types = [sources[blob] for blob in node.bottom]
-            node.layer.check_sources(types)
-            sources.update(dict.fromkeys(node.top, types[0] if node.is_split else node.type))
+            makers = [sources[blob] for blob in node.bottom]
+            node.layer.check_sources(makers)
+            sources.update(dict.fromkeys(node.top, makers[0] if node.is_split else node.layer))
             node.layer.setup(node.bottom, node.top)
             _load_inline_blobs(node.layer, declaration.param)
         node.reshape()

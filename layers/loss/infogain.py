@@ -14,6 +14,7 @@ from caffe_py.runtime.chunks import assign
 from caffe_py.runtime.device import Array
 
 from ..labels import View, read_labels
+from ..softmax import Softmax
 from .base import LossLayer
 from .classification import SMALLEST_PROBABILITY, LabelPerSample, OverSoftmax
 
@@ -57,8 +58,8 @@ class _Infogain(LossLayer):
 
 
 class InfogainOfLogits(_Infogain, OverSoftmax):
-    def check_sources(self, types: Sequence[str]) -> None:
-        if types[0] == "Softmax":
+    def check_sources(self, sources: Sequence[Layer]) -> None:
+        if isinstance(sources[0], Softmax):
             raise UnsupportedError(
                 "Its first bottom comes from a Softmax, as the SSD fork and Caffe before 1.0 "
                 "expect. As in Caffe 1.0, this layer takes the softmax itself: give it the "
