@@ -79,6 +79,8 @@ class Layer:
     """For the layers that only connect a net: to the caller, to a data set, or within itself."""
     has_own_threads: ClassVar[bool] = False
     """Whether `forward` may wait for other threads that use its blobs."""
+    is_random: bool = False
+    """Whether `forward` draws random numbers."""
 
     dtype: np.dtype[Any] = np.dtype(np.float32)
     xp = _ArrayModule()
