@@ -46,11 +46,17 @@ def max_pool(x: Array, window: Window, y: Array, cells: Array) -> None:
 @Kernel
 def max_pool_backward(dy: Array, cells: Array, dx: Array) -> None:
     """Write to each cell of `dx` the sum of the `dy` whose windows it won."""
-    xp = array_module(dy)
-    planes = xp.arange(math.prod(dy.shape[:2])).reshape(*dy.shape[:2], 1, 1)
-    places = planes * math.prod(dx.shape[2:]) + xp.maximum(cells, 0)
-    dx.fill(0)
-    xp.add.at(dx.ravel(), places.ravel(), xp.where(cells >= 0, dy, dy.dtype.type(0)).ravel())
+    planes = array_module(dy).arange(math.prod(dy.shape[:2])).reshape(*dy.shape[:2], 1, 1)
+    sum_at(cells >= 0, planes * math.prod(dx.shape[2:]) + cells, dy, dx)
+
+
+def sum_at(counts: Array, places: Array, values: Array, totals: Array) -> None:
+    """Overwrite `totals` with the sum, at each of its flat `places`, of the values that count."""
+    xp = array_module(values)
+    totals.fill(0)
+    if totals.size:  # a mask would make the host wait for a GPU, so the others add 0 somewhere
+        addends = xp.where(counts, values, values.dtype.type(0))
+        xp.add.at(totals.ravel(), (places % totals.size).ravel(), addends.ravel())
 
 
 @Kernel

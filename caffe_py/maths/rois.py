@@ -1,4 +1,4 @@
-"""Pooling in the bins of RoIs. It gathers by nature, so each back end has its own forms.
+"""Pooling in the bins of RoIs. Sampling gathers by nature, so each back end has its own.
 
 `features` is (N, C, H, W), and `pooled` is (RoIs, channels, bins down, bins across). `images` gives
 each RoI's image; a RoI whose image is -1 is left out. An empty bin gives 0. As arrays, `rows` and
@@ -8,8 +8,9 @@ With `backward`, a kernel is its transpose: it overwrites the gradient `features
 
 from typing import NamedTuple
 
-from ..runtime.device import Array
+from ..runtime.device import Array, array_module
 from ..runtime.kernels import Kernel
+from .pooling import sum_at
 
 
 class Samples(NamedTuple):
@@ -50,4 +51,7 @@ def max_of_bins(
 @Kernel
 def spread_to_winners(features: Array, images: Array, winners: Array, pooled: Array) -> None:
     """Overwrite the gradient `features` from that of the `pooled` of `max_of_bins`."""
-    raise NotImplementedError
+    xp, (_, channels, height, width) = array_module(features), features.shape
+    planes = images.astype(xp.int64)[:, None] * channels + xp.arange(channels)
+    places = planes[:, :, None, None] * (height * width) + winners
+    sum_at((images >= 0)[:, None, None, None] & (winners >= 0), places, pooled, features)

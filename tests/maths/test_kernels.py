@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from caffe_py import maths
-from caffe_py.maths import channels, columns, matching, pooling
+from caffe_py.maths import channels, columns, matching, pooling, rois
 from caffe_py.maths.local_response import Response, local_response, local_response_backward
 from caffe_py.maths.window import Window
 from caffe_py.runtime import device
@@ -156,6 +156,12 @@ def test_depthwise_convolution(agree, draw):
     x, y = draw(2, 3, 7, 6), draw(2, 6, *window.output_size((7, 6)))
     weights = np.nan_to_num(draw(6, 1, 3, 2), posinf=1, neginf=-1)
     agree(columns.convolve, x, weights, draw(6), window, 3, y, rounds=True)
+
+
+@seeds
+def test_spreading_to_winners(agree, draw, rng):
+    images, winners = np.int32([1, -1, 0, 1]), np.int32(rng.integers(-1, 6, (4, 3, 2, 2)))
+    agree(rois.spread_to_winners, draw(2, 3, 2, 3), images, winners, draw(4, 3, 2, 2))
 
 
 def test_hardest(agree, rng, dtype):

@@ -21,15 +21,6 @@ KERNEL max_of_bins(Index count, SIZES, const Real* features, const int* images, 
   }
 }
 
-KERNEL spread_to_winners(Index count, SIZES, Real* features, const int* images, const Real* pooled,
-                         const int* winners) {
-  FOR_EACH(i, count) {
-    Place at(i, outputs, down, across);
-    if (images[at.n] < 0 || winners[i] < 0) continue;
-    atomicAdd(features + (images[at.n] * channels + at.c) * height * width + winners[i], pooled[i]);
-  }
-}
-
 // Fills `pooled` from `features` or, with `backward`, adds its transpose to `features`.
 KERNEL own_channel(Index count, SIZES, Real* features, const int* images, Real* pooled,
                    const Index* row_spans, const Index* column_spans, Index backward) {

@@ -36,12 +36,6 @@ def max_of_bins(
     _run("max_of_bins", features, images, pooled, rows, columns, lowest, winners)
 
 
-@rois.spread_to_winners.on("cuda")
-def spread_to_winners(features: Array, images: Array, winners: Array, pooled: Array) -> None:
-    features.fill(0)
-    _run("spread_to_winners", features, images, pooled, winners)
-
-
 def _run(name: str, features: Array, images: Array, pooled: Array, *others: Array | float) -> None:
     sizes = pooled.size, *features.shape[1:], *pooled.shape[1:]
     arguments = (*sizes, features, images, pooled, *others)
