@@ -90,12 +90,16 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             Path(self._cache_file._index_path).unlink()
 
 
+def shared_sources() -> list[Path]:
+    """The files whose code, constants or tuples' layouts are compiled into another's kernels."""
+    package = Path(__file__).parents[1]
+    patterns = "backends/cpu/**/*.py", "maths/*.py", "training/augment/geometry.py"
+    return sorted(path for pattern in patterns for path in package.glob(pattern))
+
+
 @functools.cache
 def _digest_of_kernels() -> str:
-    package = Path(__file__).parents[1]
-    # Compiled code also holds the constants and the tuples' layouts that `maths` declares.
-    inlined = *package.glob("backends/cpu/**/*.py"), *package.glob("maths/*.py")
-    sources = sorted([*inlined, Path(__file__)])
+    sources = [*shared_sources(), Path(__file__)]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

@@ -1,10 +1,15 @@
 """A kernel runs whatever state Numba's cache is in."""
 
+import importlib
+import inspect
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+
+from caffe_py.runtime import compilation
 
 KERNEL = """
 from caffe_py.runtime.compilation import jit
@@ -57,3 +62,15 @@ import numba, numpy, caffe_py.maths.channels, caffe_py.backends.cpu.scheduler
 assert caffe_py.maths.channels.moments(numpy.ones((1, 1, 2)))[0] == 1
 assert numba.njit(own := lambda: 0) is own"""
     run(users, NUMBA_DISABLE_JIT="1")
+
+
+def test_the_digest_covers_each_file_that_another_inlines():
+    package, inlined = Path(compilation.__file__).parents[1], set()
+    for path in package.rglob("*.py"):
+        if "compilation import" not in path.read_text("utf-8"):
+            continue
+        name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        values = vars(importlib.import_module(name)).values()
+        functions = [value.py_func for value in values if hasattr(value, "py_func")]
+        inlined |= {Path(inspect.getfile(f)) for f in functions if f.__module__ != name}
+    assert inlined and inlined <= set(compilation.shared_sources())
