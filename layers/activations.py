@@ -38,7 +38,8 @@ class Elementwise(ShapePreserving):
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            arrays = self._input.of(bottom[0]), top[0].array, top[0].grad, bottom[0].writable_grad()
+            x = self._input.of(bottom[0], top[0] if self.derivative_reads_input else None)
+            arrays = x, top[0].array, top[0].grad, bottom[0].writable_grad()
             in_chunks(self._chain, *(array.ravel() for array in arrays))
 
     def _chain(self, x: Array, y: Array, dy: Array, dx: Array) -> None:

@@ -65,7 +65,7 @@ class EltwiseProduct(_Eltwise):
         accumulate(self.xp.multiply, (blob.array for blob in bottom), top[0].writable_array())
 
     def _derivative(self, index: int, bottom: Blobs, top: Blobs) -> Array:
-        factors = [self._first.of(bottom[0]), *(blob.array for blob in bottom[1:])]
+        factors = [self._first.of(bottom[0], top[0]), *(blob.array for blob in bottom[1:])]
         own = factors.pop(index)
         if self.layer_param.eltwise_param.stable_prod_grad:
             return functools.reduce(operator.mul, factors)

@@ -24,23 +24,26 @@ class LRN(ShapePreserving):
         across = param.norm_region == param.ACROSS_CHANNELS
         k = param.k if across else 1.0  # Caffe ignores k within a channel
         self.rule = Response(param.local_size, param.alpha, param.beta, k, across)
-        self._input, self._base = KeptInput(), Blob(dtype=self.dtype)
+        self._input, self._base = KeptInput(), Blob((0,), self.dtype)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self._base.reshape(*require_image(bottom[0]))
+        require_image(bottom[0])
         super().reshape(bottom, top)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self._input.keep(bottom[0], top[0])
+        self._base.reshape(*bottom[0].shape)
         x, base = self._input.of(bottom[0]), self._base.writable_array()
         local_response(x, self.rule, base, top[0].writable_array())
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            base = self._base.array
-            x, dy = self._input.of(bottom[0]).reshape(base.shape), top[0].grad.reshape(base.shape)
-            dx = bottom[0].writable_grad().reshape(base.shape)
-            local_response_backward(dy, x, base, self.rule, dx)
+            if self._base.shape != bottom[0].shape:
+                raise ModelError("Run forward first.")
+            x, dx = self._input.of(bottom[0]), bottom[0].writable_grad()
+            local_response_backward(
+                top[0].grad.reshape(x.shape), x, self._base.array, self.rule, dx
+            )
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.LocalResponse(*self.rule)

@@ -47,7 +47,8 @@ class ReLU(ShapePreserving):
         if propagate_down[0]:
             dy, dx = _in_rows(top[0].grad), _in_rows(bottom[0].writable_grad())
             slope = self.xp.full(1, self.slope, self.dtype)
-            rectify_backward(dy, _in_rows(self._input.of(bottom[0])), slope, self.ceiling, dx)
+            x = self._input.of(bottom[0], top[0] if self.slope < 0 else None)
+            rectify_backward(dy, _in_rows(x), slope, self.ceiling, dx)
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Activation(high=self.ceiling, slope=self.slope)
@@ -82,7 +83,7 @@ class PReLU(ShapePreserving):
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         slope = self.blobs[0].array.ravel()
-        x, dy = self._by_slope(self._input.of(bottom[0])), self._by_slope(top[0].grad)
+        x, dy = self._by_slope(self._input.of(bottom[0], top[0])), self._by_slope(top[0].grad)
         if self.param_propagate_down[0]:
             _, gradient = sums(dy, self.xp.minimum(x, 0), self.xp.zeros_like(slope))
             self.blobs[0].writable_grad().ravel()[:] += gradient

@@ -83,7 +83,9 @@ class Scale(_Broadcasting):
         scale, dy = self._scale(bottom), top[0].grad.reshape(self.view)
         zeros = self.xp.zeros(scale.count, self.dtype)
         if any(self.param_propagate_down) or any(propagate_down[1:]):
-            of_bias, of_scale = sums(dy, self._input.of(bottom[0]).reshape(self.view), zeros)
+            of_bias, of_scale = sums(
+                dy, self._input.of(bottom[0], top[0]).reshape(self.view), zeros
+            )
             if self.has_bias and self.param_propagate_down[-1]:
                 self.blobs[-1].writable_grad().ravel()[:] += of_bias
             if any(propagate_down[1:]):

@@ -39,8 +39,11 @@ class KeptInput:
             self._copy.reshape(*bottom.shape)
             copy(self._copy.writable_array().ravel(), bottom.array.ravel())
 
-    def of(self, bottom: Blob) -> Array:
+    def of(self, bottom: Blob, top: Blob | None = None) -> Array:
+        """Give `top` if an input that it overwrote will not do."""
         if self._copy is None:
+            if bottom is top:
+                raise ModelError("Run forward first.")
             return bottom.array
         self._copy.reshape(*bottom.shape)
         return self._copy.array

@@ -28,11 +28,6 @@ def centres(boxes: Array) -> Array:
     return middles
 
 
-def to_centre_size(boxes: Array) -> Array:
-    """From corners to (centre x, centre y, width, height)."""
-    return join(centres(boxes), sizes(boxes))
-
-
 def to_corners(centre_size: Array) -> Array:
     """From (centre x, centre y, width, height) to corners."""
     centre, half = centre_size[..., :2], centre_size[..., 2:] / 2

@@ -47,14 +47,8 @@ def keeps_state(layer):
     return layer.type.endswith("Loss")  # residuals, probabilities or matches
 
 
-WRONG_WITHOUT_FORWARD = {f"lrn_0{i}" for i in range(5)}
-WRONG_WITHOUT_FORWARD |= {"prelu_00", "prelu_01", "scale_02", "scale_03", "scale_05"}
-
-
 @each_case
-def test_backward_without_forward_is_right_or_asks_for_one(prototxt, request):
-    if prototxt.stem in WRONG_WITHOUT_FORWARD:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="a wrong gradient, no refusal"))
+def test_backward_without_forward_is_right_or_asks_for_one(prototxt):
     net, params, recording = load_case(prototxt)
     for key, array in recording["top"].items():
         blob = net.blobs[key.rpartition("/")[2]]

@@ -15,7 +15,7 @@ def test_iou_of_overlapping_touching_inverted_and_empty_boxes():
 
 def test_conversion_and_clipping():
     corners = np.array([-1.0, 2, 5, 10])
-    assert boxes.to_centre_size(corners).tolist() == [2, 6, 6, 8]
+    assert [*boxes.centres(corners), *boxes.sizes(corners)] == [2, 6, 6, 8]
     assert boxes.to_corners(np.array([2.0, 6, 6, 8])).tolist() == corners.tolist()
     assert boxes.clip(corners, width=4, height=9).tolist() == [0, 2, 4, 9]
 
