@@ -11,6 +11,7 @@ import numpy as np
 from ..backends.workspace import Workspace
 from ..blob import Blob
 from ..errors import CaffeError, FormatError
+from ..plan.graph import Value
 from ..proto.caffe_pb2 import TEST
 from ..runtime import device
 from ..runtime.device import Array, Shape
@@ -29,10 +30,11 @@ from .pairing.names import Match, NameMap, match_names
 from .pairing.placement import as_shape, describe, readings, with_merged
 from .progress import Progress, silent
 from .result import Finding, ParityResult, listed
-from .running import Graph, Write, to_blob
+from .running import to_blob
 from .sources.arrays import refuse_misread
 from .sources.dumps import Dump, Entry, Reference, open_dump
 from .sources.recording import sha256
+from .traced import NetGraph
 
 
 def check_parity(
@@ -65,12 +67,12 @@ def check_parity(
         if phase is None:
             phase = dump.recording.phase if dump.recording else TEST
         net = build_net(deploy, dump, phase, inputs or {})
-        graph = Graph(net)
+        findings = [*duplicate_names(net), *fill_weights(net, weights, dump.recording)]
+        graph = NetGraph(net)
         tolerances = Tolerances(net.nodes, preset, tolerance, layer_tolerances)
         matches, unmatched, strays = match_names(dump, graph, name_map)
         entries = find_inputs(graph, dump, matches, inputs or {}, input_shapes or {})
         _refuse_nothing_to_compare(graph, dump, matches, unmatched)
-        findings = [*duplicate_names(net), *fill_weights(net, weights, dump.recording)]
         other_files = aside.submit(_other_files, dump, deploy, weights)
         fed = _feed(graph, entries)
         gradients = BackwardCheck(graph, dump, fed, tolerances) if backward else None
@@ -100,7 +102,7 @@ def check_parity(
             findings,
             unmatched,
             describe(graph, matches, forward.placement),
-            _details(dump, weights, tolerances, graph, fed),
+            _details(dump, weights, tolerances, fed),
             _image(fed),
         )
 
@@ -117,10 +119,10 @@ def assert_parity(
 
 
 def _refuse_nothing_to_compare(
-    graph: Graph, dump: Dump, matches: list[Match], unmatched: list[str]
+    graph: NetGraph, dump: Dump, matches: list[Match], unmatched: list[str]
 ) -> None:
-    ends = [match.candidates[0].node for match in matches]
-    if all(graph.nodes[i].type in ("Input", "Split") for i in graph.behind(ends, (), shapes=True)):
+    steps = graph.behind((match.candidates[0] for match in matches), shapes=True)
+    if all(graph.nodes[step].is_input or graph.nodes[step].is_split for step in steps):
         others = f" Its other names, {listed(unmatched)}, are not in the net." * bool(unmatched)
         raise FormatError(
             f"{dump.source} holds no layer's output, so there is nothing to compare.{others} "
@@ -128,22 +130,22 @@ def _refuse_nothing_to_compare(
         )
 
 
-def _feed(graph: Graph, entries: Mapping[Write, Entry]) -> dict[Write, Blob]:
+def _feed(graph: NetGraph, entries: Mapping[Value, Entry]) -> dict[Value, Blob]:
     fed = {}
-    for write, entry in entries.items():
-        blob, stored = graph.blob(write), entry.read().array
+    for value, entry in entries.items():
+        blob, stored = graph.blobs[value], entry.read().array
         array = as_shape(stored, blob.shape)
-        fed[write] = to_blob(stored if array is None else array)
-        blob.load(fed[write].host_array())
+        fed[value] = to_blob(stored if array is None else array)
+        blob.load(fed[value].host_array())
     return fed
 
 
 def _diagnose(forward: ForwardCheck, progress: Progress) -> None:
-    failures = forward.failures
+    graph, failures = forward.graph, forward.failures
     for index in progress("Looking for causes", range(len(failures))):
-        row, write, entry, ruling = failures[index]
+        row, value, entry, ruling = failures[index]
         stored = entry.read()
-        comparisons = forward.comparisons(write, stored)
+        comparisons = forward.comparisons(value, stored)
         comparisons[0].ruling = ruling
         if np.isfinite(stored.array).all():
             row.cause = find_cause(comparisons)
@@ -152,7 +154,7 @@ def _diagnose(forward: ForwardCheck, progress: Progress) -> None:
         except CaffeError:
             continue
         if row.cause is None:
-            refuse_misread(stored, ours, entry.label, comparisons[0].has_boxes)
+            refuse_misread(stored, ours, entry.label, graph.has_boxes(value))
         if row.boxes is None:
             row.error_map = error_map(ours, stored.array)
 
@@ -166,18 +168,18 @@ def _coarser(
 
     A precision shows throughout a port. One that fails in few places has a small fault instead.
     """
-    graph = forward.graph
-    weighted = {node.name for node in graph.nodes if node.layer.blobs}
+    nodes = forward.graph.net.nodes
+    weighted = {node.name for node in nodes if node.layer.blobs}
     rows = [suspect.row for suspect in forward.suspects]
     affected = weighted.intersection(name for row in rows for name in row.group)
     compared = [row for row in forward.rows if row.name in weighted and row.status != "skipped"]
     is_explained = all(row.cause and row.cause.kind != "float16" for row in rows)
     if is_explained or 2 * len(affected) < len(compared):
         return
-    _, write, entry, _ = forward.suspects[0]
-    first, names = forward.comparisons(write, entry.read())[0], list(PRESETS)
+    _, value, entry, _ = forward.suspects[0]
+    first, names = forward.comparisons(value, entry.read())[0], list(PRESETS)
     for name in names[names.index(tolerances.preset.name) + 1 :]:
-        coarser = Tolerances(graph.nodes, name)
+        coarser = Tolerances(nodes, name)
         with suppress(CaffeError):
             if first.at(coarser).ruling.passed:
                 again, remarks = judged(coarser)
@@ -197,14 +199,10 @@ def _other_files(dump: Dump, deploy: StrPath, weights: StrPath | None) -> list[F
 
 
 def _details(
-    dump: Dump,
-    weights: StrPath | None,
-    tolerances: Tolerances,
-    graph: Graph,
-    fed: Mapping[Write, Blob],
+    dump: Dump, weights: StrPath | None, tolerances: Tolerances, fed: Mapping[Value, Blob]
 ) -> dict[str, str]:
     recording, preset = dump.recording, tolerances.preset.name
-    shapes = (f"{graph.blob_name(w)} {'x'.join(map(str, blob.shape))}" for w, blob in fed.items())
+    shapes = (f"{value.name} {'x'.join(map(str, blob.shape))}" for value, blob in fed.items())
     return {
         "weights": "none" if weights is None else Path(weights).name,
         "format": f"recording by {recording.producer} on {recording.device}"
@@ -218,6 +216,6 @@ def _details(
     }
 
 
-def _image(fed: Mapping[Write, Blob]) -> Array | None:
+def _image(fed: Mapping[Value, Blob]) -> Array | None:
     images = (blob for blob in fed.values() if blob.ndim == 4 and blob.shape[1] in (1, 3))
     return next((blob.host_array() for blob in images), None)

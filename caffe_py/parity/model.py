@@ -12,16 +12,17 @@ from numpy.typing import ArrayLike
 from ..errors import FormatError, ShapeError, WeightsError, did_you_mean
 from ..formats.prototxt import NetFile, read_net
 from ..net import Net
+from ..plan.graph import Value
 from ..proto.caffe_pb2 import LayerParameter
 from ..runtime.device import Array, Shape
 from ..runtime.files import StrPath
 from .audit import load_audited
 from .pairing.names import Match
 from .result import Finding
-from .running import Graph, Write
 from .sources.arrays import Stored, from_caller, read_array
 from .sources.dumps import Dump, Entry
 from .sources.recording import Recording
+from .traced import NetGraph
 
 Inputs: TypeAlias = Mapping[str, ArrayLike | StrPath]
 _T = TypeVar("_T")
@@ -111,28 +112,28 @@ def by_input_name(values: Mapping[str, _T], net: Net) -> dict[str, _T]:
 
 
 def find_inputs(
-    graph: Graph, dump: Dump, matches: list[Match], given: Inputs, shapes: Mapping[str, Shape]
-) -> dict[Write, Entry]:
+    graph: NetGraph, dump: Dump, matches: list[Match], given: Inputs, shapes: Mapping[str, Shape]
+) -> dict[Value, Entry]:
     """An entry for each of the net's inputs, to which the net is reshaped."""
     given, shapes = by_input_name(given, graph.net), by_input_name(shapes, graph.net)
     held = {match.candidates[0]: match.entry for match in matches}
-    for index, node in reversed(list(enumerate(graph.nodes))):
-        copies = [held[write] for write in graph.writes(index) if write in held]
-        if node.type == "Split" and copies:
-            held.setdefault(graph.sources[index][0], copies[0])
+    for step, node in reversed(graph.nodes.items()):
+        copies = [held[value] for value in step.outputs if value in held]
+        if node.is_split and copies:
+            held.setdefault(step.inputs[0], copies[0])
     found = {}
     for name in graph.net.inputs:
         blob = graph.net.blobs[name]
-        write = graph.chains[blob][0]
+        value = graph.chains[blob][0]
         if name in given:
-            found[write] = Entry(f"the given {name}", name, partial(read_input, given[name]))
-        elif write in held:
-            found[write] = held[write]
+            found[value] = Entry(f"the given {name}", name, partial(read_input, given[name]))
+        elif value in held:
+            found[value] = held[value]
         else:
             raise _no_input(dump, name)
-        values = found[write].read().array
-        shape = shapes.get(name) or input_shape(values, blob.shape, name)
-        _fitted(values, math.prod(shape), f'The input "{name}"')
+        array = found[value].read().array
+        shape = shapes.get(name) or input_shape(array, blob.shape, name)
+        _fitted(array, math.prod(shape), f'The input "{name}"')
         blob.reshape(*shape)
     graph.net.reshape()
     return found

@@ -17,7 +17,7 @@ from ..net import Net
 from ..runtime import device, files
 from ..runtime.device import Array, to_host
 from ..runtime.files import StrPath
-from .judging.backward import clear_parameter_gradients
+from .running import clear_parameter_gradients
 from .sources import recording
 
 _NO_BACKWARD = (
@@ -34,7 +34,7 @@ Named = Iterator[tuple[str, Array]]
 
 def _each_layer(net: Net) -> Iterator[int]:
     for index in range(len(net.nodes)):
-        net._forward(index, index)
+        net.forward_layers(index, index)
         yield index
 
 
@@ -46,7 +46,7 @@ def _file_name(name: str, marks: str = "") -> str:
 def _blobs(net: Net) -> Named:
     """Every blob after a whole pass, without the copies that Split layers make."""
     net.forward()
-    made = (node for node in net.nodes if node.type != "Split")
+    made = (node for node in net.nodes if not node.is_split)
     for name in dict.fromkeys(name for node in made for name in node.top_names):
         if name in net.blobs:
             yield name, net.blobs[name].host_array()
@@ -60,7 +60,7 @@ def _ascend(net: Net) -> Named:
     started = time.time_ns() // 1000
     for index in _each_layer(net):
         node = net.nodes[index]
-        for top, blob in enumerate(node.top if node.type != "Split" else ()):
+        for top, blob in enumerate(node.top if not node.is_split else ()):
             yield f"{_file_name(node.name, '.')}.{top}.{started + index}.npy", blob.host_array()
 
 

@@ -63,7 +63,7 @@ def find_cause(comparisons: list[Comparison]) -> Cause | None:
 
 def _outcomes(comparison: Comparison) -> Iterator[_Outcome]:
     group, stored = comparison.group, comparison.stored
-    most = max(_MOST_LAYER_RUNS // len(group.nodes), _FEWEST_TRIALS)
+    most = max(_MOST_LAYER_RUNS // len(group.steps), _FEWEST_TRIALS)
     for family in _FAMILIES:
         with suppress(CaffeError):
             for trial in islice(family(group, stored), most):
@@ -77,7 +77,7 @@ def _outcomes(comparison: Comparison) -> Iterator[_Outcome]:
 def _has_right_strength(comparison: Comparison, output: Array) -> bool:
     """At a low precision, a bias that is only too small would also pass as a missing one."""
     ours, reference = comparison.group.output, comparison.stored.array
-    if comparison.has_boxes or ours.size != reference.size:
+    if comparison.group.has_boxes or ours.size != reference.size:
         return True
     effect = output.ravel().astype(np.float64) - ours.ravel()
     left = reference.ravel() - output.ravel()

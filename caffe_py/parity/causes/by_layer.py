@@ -8,6 +8,7 @@ import numpy as np
 from ...blob import Blob
 from ...net.node import Node
 from ...plan import ops
+from ...plan.graph import Step
 from ...proto.caffe_pb2 import PoolingParameter
 from ...runtime.device import Array
 from ..judging.group import Group, variant
@@ -101,7 +102,7 @@ def _roi_align(node: Node) -> Iterator[Change]:
         yield Change("sampling_ratio", f"RoIAlign's sampling_ratio is {ratio}", change)
 
 
-def _changes(node: Node, op: ops.Op | None, reference: Array | None) -> Iterator[Change]:
+def _changes(node: Node, op: ops.Op, reference: Array | None) -> Iterator[Change]:
     """`reference` is the value of the layer's top, if the reference has that."""
     match op:
         case ops.Pool() | ops.PoolWithPositions():
@@ -110,11 +111,11 @@ def _changes(node: Node, op: ops.Op | None, reference: Array | None) -> Iterator
             yield from _roi_align(node)
         case ops.Detect():
             yield from ssd.detection_output(node, reference)
-        case ops.Constant() if node.layer.layer_param.HasField("prior_box_param"):
+        case ops.Priors():
             yield from ssd.prior_box(node, reference)
         case _ if _is_batch_norm(node):
             yield from _batch_norm(node)
-        case ops.Convolution() | ops.Deconvolution() | ops.Dense() | ops.Affine():
+        case ops.Linear() | ops.Affine():
             yield from _bias(node)
 
 
@@ -126,39 +127,39 @@ def _is_batch_norm(node: Node) -> bool:
 def trials(group: Group, stored: Stored) -> Iterator[Trial]:
     """Each change in all layers that it fits at once, and in each of them alone."""
     nodes = group.graph.nodes
-    alike: dict[str, dict[int, Change]] = {}
-    for index in group.nodes:
-        reference = stored.array if index == group.end.node else None
-        for change in _changes(nodes[index], group.graph.ops[index], reference):
-            alike.setdefault(change.description, {})[index] = change
-    if old := {i: layer for i in group.nodes if (layer := ssd.in_old_fork(nodes[i]))}:
+    alike: dict[str, dict[Step, Change]] = {}
+    for step in group.steps:
+        reference = stored.array if step == group.last else None
+        for change in _changes(nodes[step], step.op, reference):
+            alike.setdefault(change.description, {})[step] = change
+    if old := {step: layer for step in group.steps if (layer := ssd.in_old_fork(nodes[step]))}:
         wording = f"untruncated priors and clipping, as in {ssd.OLD_FORK}"
-        yield Trial(Cause("old_ssd_fork", wording, nodes[min(old)].name), partial(group.run, old))
+        yield Trial(Cause("old_ssd_fork", wording, next(iter(old)).name), partial(group.run, old))
     yield from (_trial(group, changes) for changes in alike.values() if len(changes) > 1)
     # A long group has many BatchNorm layers, which must not use up the trials of the others.
     for changes in sorted(alike.values(), key=len):
-        yield from (_trial(group, {index: change}) for index, change in changes.items())
-    normalising = [index for index in group.nodes if _is_batch_norm(nodes[index])]
+        yield from (_trial(group, {step: change}) for step, change in changes.items())
+    normalising = [step for step in group.steps if _is_batch_norm(nodes[step])]
     if len(normalising) == 1:
         yield from _fitted_eps(group, normalising[0], stored)
 
 
-def _trial(group: Group, changes: dict[int, Change]) -> Trial:
-    index, (kind, description, _) = next(iter(changes.items()))
-    name = group.graph.nodes[index].name
+def _trial(group: Group, changes: dict[Step, Change]) -> Trial:
+    step, (kind, description, _) = next(iter(changes.items()))
+    name = step.name
     if len(changes) > 1:
         description += f" (in {len(changes)} layers)"
-    elif len(group.nodes) > 1:
+    elif len(group.steps) > 1:
         description += f' (in "{name}")'
-    runs = {index: change.run for index, change in changes.items()}
+    runs = {step: change.run for step, change in changes.items()}
     return Trial(Cause(kind, description, name), partial(group.run, runs))
 
 
-def _fitted_eps(group: Group, index: int, stored: Stored) -> Iterator[Trial]:
-    node = group.graph.nodes[index]
+def _fitted_eps(group: Group, step: Step, stored: Stored) -> Iterator[Trial]:
+    node = group.graph.nodes[step]
 
     def output(eps: float) -> Array:
-        return group.run({index: _other_eps(node, abs(eps)).run})
+        return group.run({step: _other_eps(node, abs(eps)).run})
 
     if values := fit(output, [1e-3], 1e-4, stored.array):
-        yield _trial(group, {index: _other_eps(node, abs(values[0]))})
+        yield _trial(group, {step: _other_eps(node, abs(values[0]))})

@@ -6,15 +6,16 @@ from functools import partial
 import numpy as np
 
 from ...blob import Blob
-from ...net.node import Node
 from ...plan import ops
+from ...plan.graph import Step, Value
 from ...runtime.device import Array
 from ..judging.channels import channels_of
 from ..judging.group import Group, variant
 from ..result import Cause
-from ..running import Run, Write, run, to_blob
+from ..running import Run, run, to_blob
 from ..sources.arrays import EXACT, FLOAT16, Stored
 from ..sources.rows import COLUMNS
+from .change import then
 from .trial import Trial, fit
 
 _MOST_FITTED_LAYERS = 6
@@ -50,38 +51,25 @@ def _rearrangements(array: Array) -> Iterator[tuple[str, str, Callable[[Array], 
             yield "swapped_colours", "in swapped colour order (RGB for BGR)", _swap_colours
 
 
-def _end(group: Group) -> Node:
-    return group.graph.nodes[group.end.node]
+def _changes_values(step: Step) -> bool:
+    return not isinstance(step.op, ops.Reshape)
 
 
-def _gives_boxes(group: Group) -> bool:
-    return isinstance(group.graph.ops[group.end.node], ops.Detect)
-
-
-def _changes_values(group: Group, index: int) -> bool:
-    return not isinstance(group.graph.ops[index], ops.Reshape)
-
-
-def _reader(group: Group, write: Write) -> str:
+def _reader(group: Group, value: Value) -> str:
     """The first layer that computes with one of the group's inputs."""
-    graph = group.graph
-    reached = graph.after(graph.readers.get(write, ()))
-    readers = (index for index in group.nodes if index in reached and _changes_values(group, index))
-    return graph.nodes[next(readers, group.end.node)].name
+    reached = set(group.graph.after([value]))
+    readers = (step for step in group.steps if step in reached and _changes_values(step))
+    return next(readers, group.last).name
 
 
 def _is_half(stored: Stored) -> bool:
     return stored.precision == EXACT and np.array_equal(_to_half(stored.array), stored.array)
 
 
-def _after(node: Node, change: Callable[[Array], Array]) -> Run:
-    return lambda bottoms: [to_blob(change(top.host_array())) for top in run(node, bottoms)]
-
-
 def without_cause(group: Group, stored: Stored) -> Iterator[Trial]:
     """What a cause must improve on: no change, and the empty output that many faults lead to."""
     yield Trial(None, lambda: group.output)
-    if _gives_boxes(group):
+    if group.has_boxes:
         yield Trial(None, lambda: np.zeros((1, 1, 0, COLUMNS), np.float32))
     elif stored.array.size == group.output.size > 0:
         yield Trial(None, lambda: np.full_like(group.output, stored.array.mean()))
@@ -89,52 +77,49 @@ def without_cause(group: Group, stored: Stored) -> Iterator[Trial]:
 
 def of_output(group: Group, stored: Stored) -> Iterator[Trial]:
     """The right values, stored otherwise."""
-    name, output = _end(group).name, group.output
+    name, output = group.last.name, group.output
     if _is_half(stored):
         cause = Cause("float16", "float16 rounding of the output; try the float16 preset", name)
         yield Trial(cause, lambda: output, FLOAT16)
-    for kind, wording, change in () if _gives_boxes(group) else _rearrangements(output):
+    for kind, wording, change in () if group.has_boxes else _rearrangements(output):
         yield Trial(Cause(kind, f"the output is {wording}", name), partial(change, output))
 
 
 def of_values(group: Group, stored: Stored) -> Iterator[Trial]:
     """Causes that take at most one run of the group to try."""
-    nodes, name = group.graph.nodes, _end(group).name
-    if not _gives_boxes(group):
+    nodes, name = group.graph.nodes, group.last.name
+    if not group.has_boxes:
         yield from _affine(group, lambda change: change(group.output), stored, "the output", name)
-    for write, blob in group.inputs.items():
+    for value, blob in group.inputs.items():
         for kind, wording, change in _rearrangements(blob.host_array()):
-            cause = Cause(kind, f"the input is {wording}", _reader(group, write))
-            yield Trial(cause, partial(group.run, {}, {write: to_blob(change(blob.host_array()))}))
+            cause = Cause(kind, f"the input is {wording}", _reader(group, value))
+            yield Trial(cause, partial(group.run, {}, {value: to_blob(change(blob.host_array()))}))
     yield from _half_precision(group, stored)
-    for index in group.nodes:
-        node = nodes[index]
+    for step in group.steps:
+        node = nodes[step]
         keeps_shapes = [b.shape for b in node.bottom] == [b.shape for b in node.top]
-        if keeps_shapes and _changes_values(group, index):
+        if keeps_shapes and _changes_values(step):
             cause = Cause("missing_layer", f'"{node.name}" is left out', node.name)
-            yield Trial(cause, partial(group.run, {index: lambda bottoms: bottoms}))
+            yield Trial(cause, partial(group.run, {step: lambda bottoms: bottoms}))
 
 
 def _half_precision(group: Group, stored: Stored) -> Iterator[Trial]:
-    nodes, name = group.graph.nodes, _end(group).name
-    inputs = {write: to_blob(_to_half(blob.host_array())) for write, blob in group.inputs.items()}
+    nodes, name = group.graph.nodes, group.last.name
+    inputs = {value: to_blob(_to_half(blob.host_array())) for value, blob in group.inputs.items()}
     weights = {
-        index: variant(nodes[index], weights=lambda arrays: [_to_half(a) for a in arrays])
-        for index in group.nodes
-        if nodes[index].layer.blobs
+        step: variant(nodes[step], weights=lambda arrays: [_to_half(a) for a in arrays])
+        for step in group.steps
+        if nodes[step].layer.blobs
     }
-    outputs = {index: _after(nodes[index], _to_half) for index in group.nodes}
-
-    def both(index: int, bottoms: list[Blob]) -> list[Blob]:
-        tops = weights.get(index, partial(run, nodes[index]))(bottoms)
-        return [to_blob(_to_half(top.host_array())) for top in tops]
-
-    ways: dict[str, tuple[dict[int, Run], dict[Write, Blob]]] = {
+    plain = {step: partial(run, nodes[step]) for step in group.steps}
+    outputs = {step: then(layer, _to_half) for step, layer in plain.items()}
+    both = {step: then(layer, _to_half) for step, layer in (plain | weights).items()}
+    ways: dict[str, tuple[dict[Step, Run], dict[Value, Blob]]] = {
         "the weights": (weights, {}),
         "the input": ({}, inputs),
         "the input and the weights": (weights, inputs),
         "every layer's output": (outputs, {}),
-        "all values": ({index: partial(both, index) for index in group.nodes}, inputs),
+        "all values": (both, inputs),
     }
     precision = FLOAT16 if _is_half(stored) else EXACT
     for what, (changes, fed) in ways.items():
@@ -145,32 +130,28 @@ def _half_precision(group: Group, stored: Stored) -> Iterator[Trial]:
 def inside(group: Group, stored: Stored) -> Iterator[Trial]:
     """The same causes at layers that the reference does not show, and at the group's inputs."""
     nodes = group.graph.nodes
-    hidden = [i for i in group.nodes[:-1] if _changes_values(group, i)]
+    hidden = [step for step in group.steps[:-1] if _changes_values(step)]
 
-    def fed(write: Write, change: Callable[[Array], Array]) -> Array:
-        return group.run({}, {write: to_blob(change(group.inputs[write].host_array()))})
+    def fed(value: Value, change: Callable[[Array], Array]) -> Array:
+        return group.run({}, {value: to_blob(change(group.inputs[value].host_array()))})
 
-    def changed(index: int, change: Callable[[Array], Array]) -> Array:
-        return group.run({index: _after(nodes[index], change)})
+    def changed(step: Step, change: Callable[[Array], Array]) -> Array:
+        return group.run({step: then(partial(run, nodes[step]), change)})
 
-    for index in hidden:
-        name = nodes[index].name
+    for step in hidden:
+        name = step.name
         half = ("float16", "subject to float16 rounding", _to_half)
-        top = np.broadcast_to(np.float32(0), nodes[index].top[0].shape)
+        top = np.broadcast_to(np.float32(0), nodes[step].top[0].shape)
         for kind, wording, change in (*_rearrangements(top), half):
             cause = Cause(kind, f'the output of "{name}" is {wording}', name)
-            yield Trial(cause, partial(changed, index, change))
-    if (
-        len(hidden) > _MOST_FITTED_LAYERS
-        or _gives_boxes(group)
-        or not group.graph.sources[group.end.node]
-    ):
+            yield Trial(cause, partial(changed, step, change))
+    if len(hidden) > _MOST_FITTED_LAYERS or group.has_boxes or not group.last.inputs:
         return
-    for write in list(group.inputs)[:_MOST_FITTED_LAYERS]:
-        yield from _affine(group, partial(fed, write), stored, "the input", _reader(group, write))
-    for index in hidden:
-        name = nodes[index].name
-        yield from _affine(group, partial(changed, index), stored, f'the output of "{name}"', name)
+    for value in list(group.inputs)[:_MOST_FITTED_LAYERS]:
+        yield from _affine(group, partial(fed, value), stored, "the input", _reader(group, value))
+    for step in hidden:
+        what = f'the output of "{step.name}"'
+        yield from _affine(group, partial(changed, step), stored, what, step.name)
 
 
 def _affine(

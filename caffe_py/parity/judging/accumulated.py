@@ -1,71 +1,76 @@
-"""The net's real forward pass, and its values for each write."""
+"""The net's real forward pass, and its values for each step."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
 from ...blob import Blob
+from ...plan import ops
+from ...plan.graph import Value
 from ...runtime.device import Array
 from ..pairing.names import Match
-from ..running import Graph, Write, run
+from ..running import run
+from ..traced import NetGraph
 from .channels import whole
 from .comparison import Meter, meter_for
 from .tolerances import Preset
 
 
 class RealPass:
-    def __init__(self, graph: Graph, matches: list[Match], inputs: Mapping[Write, Blob]) -> None:
+    def __init__(self, graph: NetGraph, matches: list[Match], inputs: Mapping[Value, Blob]) -> None:
         """Run the whole net, keeping what the entries need.
 
         A convolution whose output is wanted before its in-place ReLU writes to a blob of its own
         for this pass, which spares running it again.
         """
         self.graph, self.inputs = graph, inputs
-        writes = [write for match in matches for write in match.candidates]
-        writes += [source for write in writes for source in graph.value_sources(write.node)]
+        wanted = [value for match in matches for value in match.candidates]
+        wanted += [source for value in wanted for source in graph.writer[value].reads]
         certain = (match.candidates[0] for match in matches if len(match.candidates) == 1)
-        blobs = {write: graph.blob(write) for write in writes}
-        self._taps = {w: Blob(blobs[w].shape) for w in certain if _is_rectified_in_place(graph, w)}
+        tapped = (value for value in certain if _is_rectified_in_place(graph, value))
+        self._taps = {value: Blob(graph.blobs[value].shape) for value in tapped}
+        keep = [graph.blobs[value] for value in dict.fromkeys(wanted)]
         try:
             _connect(graph, self._taps)
             # Asked for beforehand, these hold the fused plan's own values, and cost no second pass.
-            graph.net.forward_loss(keep=[*blobs.values(), *self._taps.values()])
+            graph.net.forward_loss(keep=[*keep, *self._taps.values()])
         finally:
-            _connect(graph, {write: blobs[write] for write in self._taps})
+            _connect(graph, {value: graph.blobs[value] for value in self._taps})
 
-    def meter(self, write: Write, ours: Array, preset: Preset) -> Meter:
+    def meter(self, value: Value, ours: Array, preset: Preset) -> Meter:
         """Saturation is no layer's fault, but in a whole pass it counts, for the harm it does."""
-        node, op = self.graph.nodes[write.node], self.graph.ops[write.node]
+        node, op = self.graph.node_of(value), self.graph.writer[value].op
         plain = preset._replace(levels=None)
         return meter_for(node, op, ours, node.bottom, whole(ours.shape), plain)
 
-    def values(self, wanted: Iterable[Write]) -> Iterator[dict[Write, Blob]]:
-        """For each node in turn, its tops.
+    def values(self, wanted: Iterable[Value]) -> Iterator[dict[Value, Blob]]:
+        """For each step in turn, its tops.
 
-        The net's blobs hold only the last write of each. Earlier ones that are wanted are computed
+        The net's blobs hold only the last value of each. Earlier ones that are wanted are computed
         again from the real values of their bottoms.
         """
         graph = self.graph
-        writes = (write for chain in graph.chains.values() for write in chain)
-        held = {write: graph.blob(write) for write in writes if graph.final(write) == write}
+        held = {value: blob for value, blob in graph.blobs.items() if graph.final[value] == value}
         held |= {**self.inputs, **self._taps}
-        again = set(graph.behind([w.node for w in wanted if w not in held], held, shapes=True))
-        values: dict[Write, Blob] = {}
-        for index, node in enumerate(graph.nodes):
-            if index in again and node.type != "Input":
-                bottoms = [held.get(source) or values[source] for source in graph.sources[index]]
-                values.update(zip(graph.writes(index), run(node, bottoms), strict=True))
-            yield {w: blob for w in graph.writes(index) if (blob := held.get(w) or values.get(w))}
-            graph.release(index, values)
+        again = set(graph.behind(wanted, held, shapes=True))
+        values: dict[Value, Blob] = {}
+        for step, node in graph.nodes.items():
+            if step in again:
+                bottoms = [held.get(source) or values[source] for source in step.inputs]
+                values.update(zip(step.outputs, run(node, bottoms), strict=True))
+            yield {v: blob for v in step.outputs if (blob := held.get(v) or values.get(v))}
+            graph.release(step, values)
 
 
-def _is_rectified_in_place(graph: Graph, write: Write) -> bool:
-    node, following = graph.nodes[write.node], graph.nodes[write.node + 1 : write.node + 2]
-    return node.type == "Convolution" and any(
-        relu.type == "ReLU" and node.top == relu.bottom == relu.top != node.bottom
-        for relu in following
-    )
+def _is_rectified_in_place(graph: NetGraph, value: Value) -> bool:
+    step, reader = graph.writer[value], graph.only_reader(value)
+    if not (
+        reader and isinstance(step.op, ops.Convolution) and isinstance(reader.op, ops.Activation)
+    ):
+        return False
+    node, is_next = graph.nodes[step], reader.layers[0] == step.layers[0] + 1
+    return is_next and graph.nodes[reader].top == node.top != node.bottom
 
 
-def _connect(graph: Graph, blobs: Mapping[Write, Blob]) -> None:
-    """Make each write go to this blob, and the next layer read it there."""
-    for write, blob in blobs.items():
-        graph.nodes[write.node].top[0] = graph.nodes[write.node + 1].bottom[0] = blob
+def _connect(graph: NetGraph, blobs: Mapping[Value, Blob]) -> None:
+    """Make each value go to this blob, and the next layer read it there."""
+    for value, blob in blobs.items():
+        graph.node_of(value).top[0] = graph.nodes[graph.readers[value][0]].bottom[0] = blob

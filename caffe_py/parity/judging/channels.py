@@ -7,8 +7,10 @@ import numpy as np
 
 from ...errors import CaffeError
 from ...plan import ops
+from ...plan.graph import Value
 from ...runtime.device import Array, Shape
-from ..running import Graph, Write, run, to_blob
+from ..running import run, to_blob
+from ..traced import NetGraph
 
 _MOVING = (ops.Reshape, ops.Transpose, ops.Concat)
 _MOST_LISTED = 8
@@ -53,32 +55,33 @@ def whole(shape: Shape) -> Channels:
     return along("", shape, axis=len(shape))
 
 
-def channels_of(graph: Graph, write: Write, shapes: Mapping[Write, Shape]) -> Channels:
+def channels_of(graph: NetGraph, value: Value, shapes: Mapping[Value, Shape]) -> Channels:
     """An image's own channels. Those of any other output are traced back to images."""
-    node, shape = graph.nodes[write.node], shapes[write]
-    is_image = len(shape) == 4 and not isinstance(graph.ops[write.node], ops.Transpose)
-    if write.node not in graph.varying:
+    step, shape = graph.writer[value], shapes[value]
+    is_image = len(shape) == 4 and not isinstance(step.op, ops.Transpose)
+    if step not in graph.varying:
         return whole(shape)
     if is_image:
-        return along(node.name, shape)
+        return along(step.name, shape)
     owners: list[tuple[str, int]] = []
     try:
-        numbers = _traced(graph, write, shapes, owners)
+        numbers = _traced(graph, value, shapes, owners)
     except (CaffeError, RecursionError):  # the reference's shapes do not fit together
-        return along(node.name, shape)
-    return Channels(numbers, owners) if numbers.shape == shape else along(node.name, shape)
+        return along(step.name, shape)
+    return Channels(numbers, owners) if numbers.shape == shape else along(step.name, shape)
 
 
 def _traced(
-    graph: Graph, write: Write, shapes: Mapping[Write, Shape], owners: list[tuple[str, int]]
+    graph: NetGraph, value: Value, shapes: Mapping[Value, Shape], owners: list[tuple[str, int]]
 ) -> Array:
     """Layers that only move values are run on their channels' numbers."""
-    node, op, sources = graph.nodes[write.node], graph.ops[write.node], graph.sources[write.node]
-    if isinstance(op, ops.Softmax):
-        return _traced(graph, sources[0], shapes, owners)
-    if isinstance(op, _MOVING):
-        bottoms = [to_blob(_traced(graph, source, shapes, owners)) for source in sources]
-        return run(node, bottoms)[write.top].host_array().astype(np.intp)
-    own, start = along(node.name, shapes[write]), sum(count for _, count in owners)
+    step = graph.writer[value]
+    if isinstance(step.op, ops.Softmax):
+        return _traced(graph, step.inputs[0], shapes, owners)
+    if isinstance(step.op, _MOVING):
+        bottoms = [to_blob(_traced(graph, source, shapes, owners)) for source in step.inputs]
+        top = run(graph.nodes[step], bottoms)[step.outputs.index(value)]
+        return top.host_array().astype(np.intp)
+    own, start = along(step.name, shapes[value]), sum(count for _, count in owners)
     owners += own.owners
-    return np.broadcast_to(start + own.numbers, shapes[write])
+    return np.broadcast_to(start + own.numbers, shapes[value])

@@ -12,8 +12,8 @@ from ...blob import Blob
 from ...errors import CaffeError
 from ...net.node import Node
 from ...plan import ops
+from ...plan.graph import Value
 from ...runtime.device import Array
-from ..running import Write
 from ..sources.arrays import EXACT, Precision, Stored
 from .channels import Channels, channels_of, whole
 from .detections import DetectionMeter
@@ -32,7 +32,7 @@ _ROUNDED_ROWS = 2.0**-9
 
 def meter_for(
     node: Node,
-    op: ops.Op | None,
+    op: ops.Op,
     ours: Array,
     bottoms: list[Blob] | None,
     channels: Channels,
@@ -53,7 +53,7 @@ class Comparison:
         group: Group,
         stored: Stored,
         tolerances: Tolerances,
-        precisions: Mapping[Write, Precision],
+        precisions: Mapping[Value, Precision],
         ports: Ports,
     ) -> None:
         """`precisions` are those at which the reference stored the group's inputs."""
@@ -65,26 +65,21 @@ class Comparison:
 
     @cached_property
     def preset(self) -> Preset:
-        graph, nodes = self.group.graph, self.group.nodes
-        preset = self._tolerances.for_group(nodes, any(is_rounded(graph, i) for i in nodes))
-        if self.has_boxes and self._tolerances.stated(nodes) is None:
+        graph, steps = self.group.graph, self.group.steps
+        preset = self._tolerances.for_group(steps, any(is_rounded(graph, step) for step in steps))
+        if self.group.has_boxes and self._tolerances.stated(steps) is None:
             return preset._replace(floor=FLOAT32.floor)  # no precision loosens the decoding
         return preset
-
-    @property
-    def has_boxes(self) -> bool:
-        return isinstance(self.group.graph.ops[self.group.end.node], ops.Detect)
 
     @cached_property
     def channels(self) -> Channels:
         return channels_of(self.group.graph, self.group.end, self.group.shapes)
 
     def _meter(self, output: Array, bottoms: list[Blob] | None) -> Meter:
-        graph, end = self.group.graph, self.group.end
-        has_its_shape = output.shape == self.group.shapes[end]
-        channels = self.channels if has_its_shape else whole(output.shape)
-        node, op = graph.nodes[end.node], graph.ops[end.node]
-        return meter_for(node, op, output, bottoms, channels, self.preset)
+        group = self.group
+        channels = self.channels if output.shape == group.shapes[group.end] else whole(output.shape)
+        node = group.graph.nodes[group.last]
+        return meter_for(node, group.last.op, output, bottoms, channels, self.preset)
 
     @cached_property
     def ruling(self) -> Ruling:
@@ -92,7 +87,7 @@ class Comparison:
         return rule(meter.errors(self.stored), self.preset, self._simulated(meter))
 
     def _simulated(self, meter: Meter) -> Iterator[Errors]:
-        step = None if self.has_boxes else step_of(self.stored.array, self.preset)
+        step = None if self.group.has_boxes else step_of(self.stored.array, self.preset)
         for port in self._ports(self.preset):
             with suppress(CaffeError):
                 output = port.output(self.group, self._precisions)

@@ -6,10 +6,11 @@ from contextlib import suppress
 
 from ...blob import Blob
 from ...errors import CaffeError
+from ...plan.graph import Step, Value
 from ..pairing.names import Match
 from ..result import Finding, listed
-from ..running import Write
 from ..sources.dumps import Entry
+from ..traced import NetGraph
 from .forward import ForwardCheck
 
 _FEWEST_VALUES = 4
@@ -17,12 +18,16 @@ _FEWEST_VALUES = 4
 
 
 def doubts(
-    forward: ForwardCheck, inputs: Mapping[Write, Blob], strays: list[Entry], lone: list[Match]
+    forward: ForwardCheck, inputs: Mapping[Value, Blob], strays: list[Entry], lone: list[Match]
 ) -> Iterator[Finding]:
     """`strays` name nothing in the net. `lone` are the matches, if no two of them show a habit."""
     graph = forward.graph
-    computed = {i for i in graph.varying if graph.nodes[i].type not in ("Input", "Split")}
-    unseen = sorted(i for i in computed if forward.statuses[i] == "skipped")
+    computed = [
+        step
+        for step, node in graph.nodes.items()
+        if step in graph.varying and not (node.is_input or node.is_split)
+    ]
+    unseen = [step for step in computed if forward.statuses[step] == "skipped"]
     if computed and len(unseen) == len(computed):
         yield _doubt(
             "no_evidence",
@@ -34,20 +39,20 @@ def doubts(
             "constant_input",
             "The input is constant, which hides most faults. Feed a photo or random values.",
         )
-    if unseen and (suspects := _possible_outputs(forward, unseen, strays)):
+    if unseen and (suspects := _possible_outputs(graph, unseen, strays)):
         yield _doubt(
             "unmatched_outputs",
             f"The net's outputs were not all compared, and {listed(suspects)} may be them. Give "
             "each its name in the net with a mapping file (--map), or null to leave it out.",
         )
     for entry, (named, *_) in lone:
-        last = graph.final(named)
-        is_output = last not in graph.readers and last.node in unseen
-        if is_output and entry.name == graph.blob_name(named):
+        last = graph.final[named]
+        is_output = last not in graph.used and graph.writer[last] in unseen
+        if is_output and entry.name == named.name:
             yield _doubt(
                 "unfinished_output",
                 f'"{entry.label}" is an output of the net, but holds the value before '
-                f'"{graph.nodes[last.node].name}". Dump the port\'s final value.',
+                f'"{graph.writer[last].name}". Dump the port\'s final value.',
             )
 
 
@@ -63,11 +68,10 @@ def _is_constant(blob: Blob) -> bool:
     return values.size > 1 and bool((planes == planes[:, :1]).all())
 
 
-def _possible_outputs(forward: ForwardCheck, unseen: list[int], strays: list[Entry]) -> list[str]:
+def _possible_outputs(graph: NetGraph, unseen: list[Step], strays: list[Entry]) -> list[str]:
     """An array of the size of a compared blob alone is taken for a copy of it."""
-    nodes = forward.graph.nodes
-    unseen_sizes = {top.count for index in unseen for top in nodes[index].top}
-    all_sizes = {top.count for node in nodes for top in node.top}
+    unseen_sizes = {top.count for step in unseen for top in graph.nodes[step].top}
+    all_sizes = {blob.count for blob in graph.chains}
     labels = []
     for entry in strays:
         with suppress(CaffeError):  # such as notes beside the arrays

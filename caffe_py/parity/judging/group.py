@@ -5,86 +5,79 @@ from functools import cached_property
 
 from ...blob import Blob
 from ...net.node import Node
+from ...plan.graph import Step, Value
 from ...proto.caffe_pb2 import LayerParameter
 from ...registry import create_layer
 from ...runtime.device import Array, Shape
-from ..running import Graph, Run, Write, run
+from ..running import Run, run
+from ..traced import NetGraph
 
 
 class Group:
     def __init__(
         self,
-        graph: Graph,
-        nodes: list[int],
-        end: Write,
-        read_inputs: Callable[[], Mapping[Write, Blob]],
-        shapes: Mapping[Write, Shape],
+        graph: NetGraph,
+        steps: list[Step],
+        end: Value,
+        read_inputs: Callable[[], Mapping[Value, Blob]],
+        shapes: Mapping[Value, Shape],
     ) -> None:
-        self.graph, self.nodes, self.end, self.shapes = graph, nodes, end, shapes
+        self.graph, self.steps, self.end, self.shapes = graph, steps, end, shapes
+        self.last, self.has_boxes = graph.writer[end], graph.has_boxes(end)
         self._read_inputs = read_inputs
 
     @cached_property
-    def inputs(self) -> Mapping[Write, Blob]:
+    def inputs(self) -> Mapping[Value, Blob]:
         return self._read_inputs()
 
     @cached_property
-    def _unchanged(self) -> dict[Write, Blob]:
-        return self._evaluate(dict(self.inputs), {}, set(self.nodes))
+    def _unchanged(self) -> dict[Value, Blob]:
+        return self._evaluate(dict(self.inputs), {}, self.steps)
 
     @cached_property
     def ending(self) -> tuple[Array, list[Blob]]:
         """The output, and the last layer's bottoms. Whoever has them already may set this."""
-        return self._unchanged[self.end].host_array(), self.bottoms(self.end.node)
+        return self._unchanged[self.end].host_array(), self._bottoms(self.last, self._unchanged)
 
     @property
     def output(self) -> Array:
         return self.ending[0]
 
-    def bottoms(self, node: int) -> list[Blob]:
-        return self._bottoms(node, self._unchanged)
-
-    def _bottoms(self, node: int, values: Mapping[Write, Blob]) -> list[Blob]:
+    def _bottoms(self, step: Step, values: Mapping[Value, Blob]) -> list[Blob]:
         """A bottom that is in no layer's way to the end is there only for its shape."""
-        sources = self.graph.sources[node]
-        return [values[w] if w in values else Blob(self.shapes[w]) for w in sources]
+        return [values[v] if v in values else Blob(self.shapes[v]) for v in step.inputs]
 
-    def run(self, changes: Mapping[int, Run], inputs: Mapping[Write, Blob] | None = None) -> Array:
+    def run(self, changes: Mapping[Step, Run], inputs: Mapping[Value, Blob] | None = None) -> Array:
         """The output with other functions for some layers, and other values for some inputs."""
-        stale = set(changes)
-        for index in self.nodes:
-            sources = self.graph.sources[index]
-            if any(
-                w in (inputs or ()) or (w.node in stale and w not in self.inputs) for w in sources
-            ):
-                stale.add(index)
+        changed, stale = set(inputs or ()), []
+        for step in self.steps:
+            if step in changes or not changed.isdisjoint(step.inputs):
+                stale.append(step)
+                changed.update(value for value in step.outputs if value not in self.inputs)
         values = self._evaluate({**self._unchanged, **(inputs or {})}, changes, stale)
         return values[self.end].host_array()
 
     def _evaluate(
-        self, values: dict[Write, Blob], changes: Mapping[int, Run], stale: set[int]
-    ) -> dict[Write, Blob]:
-        for index in self.nodes:
-            if index in stale:
-                self._step(index, values, changes)
+        self, values: dict[Value, Blob], changes: Mapping[Step, Run], steps: list[Step]
+    ) -> dict[Value, Blob]:
+        for step in steps:
+            node = self.graph.nodes[step]
+            if not node.is_input:
+                bottoms = self._bottoms(step, values)
+                tops = changes[step](bottoms) if step in changes else run(node, bottoms)
+                written = zip(step.outputs, tops, strict=True)
+                values.update((value, top) for value, top in written if value not in self.inputs)
         return values
 
     def walk(
-        self, changes: Mapping[int, Run], inputs: Mapping[Write, Blob]
-    ) -> Iterator[tuple[Write, Blob]]:
+        self, changes: Mapping[Step, Run], inputs: Mapping[Value, Blob]
+    ) -> Iterator[tuple[Value, Array]]:
         """Each value in turn, from a run of its own that keeps only what is still needed."""
         values = {**self.inputs, **inputs}
-        for index in self.nodes:
-            self._step(index, values, changes)
-            yield from ((w, values[w]) for w in self.graph.writes(index) if w in values)
-            self.graph.release(index, values)
-
-    def _step(self, index: int, values: dict[Write, Blob], changes: Mapping[int, Run]) -> None:
-        node = self.graph.nodes[index]
-        if node.type != "Input":
-            bottoms = self._bottoms(index, values)
-            tops = changes[index](bottoms) if index in changes else run(node, bottoms)
-            written = zip(self.graph.writes(index), tops, strict=True)
-            values.update((write, top) for write, top in written if write not in self.inputs)
+        for step in self.steps:
+            self._evaluate(values, changes, [step])
+            yield from ((v, values[v].host_array()) for v in step.outputs if v in values)
+            self.graph.release(step, values)
 
 
 def variant(

@@ -9,9 +9,11 @@ import numpy as np
 
 from ...blob import Blob
 from ...plan import ops
+from ...plan.graph import Step, Value
 from ...runtime.device import Array
-from ..running import Graph, Run, Write, adopt, decides, run
+from ..running import Run, adopt, run
 from ..sources.arrays import EXACT, Precision
+from ..traced import NetGraph
 from .group import Group, variant
 from .tolerances import Preset
 
@@ -32,9 +34,9 @@ class _Make(NamedTuple):
 _MAKES = (_Make(1.0, False), _Make(1.1, True), _Make(1.55, False), _Make(1.7, True))
 
 
-def is_rounded(graph: Graph, node: int) -> bool:
+def is_rounded(graph: NetGraph, step: Step) -> bool:
     """Whether a port computes this layer at its precision. Priors and decoding stay in float32."""
-    return node in graph.varying and not isinstance(graph.ops[node], ops.Detect)
+    return step in graph.varying and not isinstance(step.op, ops.Detect)
 
 
 def step_of(values: Array, preset: Preset) -> float | None:
@@ -61,51 +63,48 @@ def sound_ports(preset: Preset) -> list["SoundPort"]:
 class SoundPort:
     def __init__(self, preset: Preset, make: _Make, seed: int) -> None:
         self._preset, self._make, self._rng = preset, make, np.random.default_rng(seed)
-        self._forks: dict[Write, Blob] = {}
+        self._forks: dict[Value, Blob] = {}
         """The values that Split layers gave, so that the heads of one trunk run it once."""
 
     @property
     def has_coarse_weights(self) -> bool:
         return self._make.is_plain and self._preset.levels is not None
 
-    def output(self, group: Group, precisions: Mapping[Write, Precision]) -> Array:
-        graph, nodes = group.graph, set(group.nodes)
-        forks = {w: b for w, b in self._forks.items() if w.node in nodes and w != group.end}
-        left = nodes.intersection(graph.behind([group.end.node], forks, shapes=True))
-        rest = Group(
-            graph, sorted(left), group.end, lambda: {**group.inputs, **forks}, group.shapes
-        )
-        for write, values in self.walk(rest, precisions, [group.end]):
-            if write == group.end:
+    def output(self, group: Group, precisions: Mapping[Value, Precision]) -> Array:
+        graph, steps = group.graph, set(group.steps)
+        forks = {
+            v: b for v, b in self._forks.items() if graph.writer[v] in steps and v != group.end
+        }
+        left = [step for step in graph.behind([group.end], forks, shapes=True) if step in steps]
+        rest = Group(graph, left, group.end, lambda: {**group.inputs, **forks}, group.shapes)
+        for value, values in self.walk(rest, precisions, [group.end]):
+            if value == group.end:
                 break
-            if graph.nodes[write.node].type == "Split":
-                self._forks[write] = adopt(values)
+            if graph.node_of(value).is_split:
+                self._forks[value] = adopt(values)
         return values
 
     def walk(
-        self, group: Group, precisions: Mapping[Write, Precision], wanted: Container[Write]
-    ) -> Iterator[tuple[Write, Array]]:
+        self, group: Group, precisions: Mapping[Value, Precision], wanted: Container[Value]
+    ) -> Iterator[tuple[Value, Array]]:
         """The group's values, from inputs that were stored at these precisions.
 
         Those that are `wanted` are rounded even where a port would go on without doing so.
         """
         graph = group.graph
-        rounded = {index for index in group.nodes if is_rounded(graph, index)}
+        rounded = {step for step in group.steps if is_rounded(graph, step)}
         inputs = {}
-        for write, blob in group.inputs.items():
-            values = self.unprinted(blob.host_array(), precisions.get(write, EXACT))
-            is_read = not rounded.isdisjoint(graph.readers.get(write, ()))
-            if is_read and write.node in graph.varying and write not in self._forks:
+        for value, blob in group.inputs.items():
+            values = self.unprinted(blob.host_array(), precisions.get(value, EXACT))
+            is_read = not rounded.isdisjoint(graph.readers[value])
+            if is_read and graph.writer[value] in graph.varying and value not in self._forks:
                 values = self.round(values)
-            inputs[write] = adopt(values)
-        computing = (index for index in rounded if graph.nodes[index].type != "Split")
-        changes = {index: partial(self._layer, graph, index) for index in computing}
-        for write, blob in group.walk(changes, inputs):
-            values = blob.host_array()
-            yield (
-                write,
-                self.round(values) if write in wanted and self._is_fused(graph, write) else values,
-            )
+            inputs[value] = adopt(values)
+        computing = (step for step in rounded if not graph.nodes[step].is_split)
+        changes = {step: partial(self._layer, graph, step) for step in computing}
+        for value, values in group.walk(changes, inputs):
+            is_unrounded = value in wanted and self._is_fused(graph, value)
+            yield value, self.round(values) if is_unrounded else values
 
     def unprinted(self, values: Array, precision: Precision) -> Array:
         """What a file's values may have been. Whole numbers are labels, indices or zeros."""
@@ -143,31 +142,31 @@ class SoundPort:
         step = np.float32(span * self._make.stretch / levels)
         return np.asarray(np.round(values / step) * step)
 
-    def _is_fused(self, graph: Graph, write: Write) -> bool:
+    def _is_fused(self, graph: NetGraph, value: Value) -> bool:
         """Integer ports apply BatchNorm, Scale and ReLU before they round a layer's output."""
-        readers = [graph.ops[reader] for reader in graph.readers.get(write, ())]
-        follows = len(readers) == 1 and isinstance(readers[0], ops.Affine | ops.Activation)
-        return bool(self._preset.levels) and follows and graph.nodes[write.node].type != "Input"
+        reader = graph.only_reader(value)
+        follows = reader is not None and isinstance(reader.op, ops.Affine | ops.Activation)
+        return bool(self._preset.levels) and follows and not graph.node_of(value).is_input
 
-    def _layer(self, graph: Graph, index: int, bottoms: list[Blob]) -> list[Blob]:
-        node, op = graph.nodes[index], graph.ops[index]
+    def _layer(self, graph: NetGraph, step: Step, bottoms: list[Blob]) -> list[Blob]:
+        node = graph.nodes[step]
         layer: Run = partial(run, node)
-        if node.layer.blobs and op is not None:
-            layer = variant(node, weights=partial(self._weights, graph, index))
+        if node.layer.blobs and not isinstance(step.op, ops.Opaque):
+            layer = variant(node, weights=partial(self._weights, graph, step))
         tops = layer(bottoms)
-        if decides(op) or self._is_fused(graph, Write(index, 0)):
+        if step.op.decides or self._is_fused(graph, step.outputs[0]):
             return tops
         return [adopt(self.round(top.host_array())) for top in tops]
 
-    def _weights(self, graph: Graph, index: int, arrays: list[Array]) -> list[Array]:
+    def _weights(self, graph: NetGraph, step: Step, arrays: list[Array]) -> list[Array]:
         if not self._preset.levels:
             return [self._to_floats(array) for array in arrays]
-        if not isinstance(graph.ops[index], ops.Convolution | ops.Deconvolution | ops.Dense):
+        if not isinstance(step.op, ops.Linear):
             return arrays
         filters = arrays[0].reshape(len(arrays[0]), -1)
         peaks = np.abs(filters).max(1, initial=0)
         if self._make.is_plain:
-            gains = np.abs(_merged_scale(graph, index, len(filters))) + 1e-30
+            gains = np.abs(_merged_scale(graph, step, len(filters))) + 1e-30
             peaks = (peaks * gains).max() / gains
         steps = np.maximum(peaks / (self._preset.levels // 2), 1e-30)[:, np.newaxis]
         return [(np.round(filters / steps) * steps).reshape(arrays[0].shape), *arrays[1:]]
@@ -176,9 +175,9 @@ class SoundPort:
 Ports: TypeAlias = Callable[[Preset], list[SoundPort]]
 
 
-def _merged_scale(graph: Graph, index: int, channels: int) -> Array:
+def _merged_scale(graph: NetGraph, step: Step, channels: int) -> Array:
     """The factor on each filter, once BatchNorm and Scale are merged into the layer."""
-    following = (graph.ops[write.node] for write in graph.merged(Write(index, 0)))
+    following = (merged.op for merged in graph.merged(step.outputs[0]))
     scale = math.prod(np.asarray(op.scale) for op in following if isinstance(op, ops.Affine))
     return np.ones(channels) * (scale if np.size(scale) == channels else 1)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...errors import DataError, did_you_mean
 from ...net.node import Node
+from ...plan.graph import Step
 
 
 class Limits(NamedTuple):
@@ -82,13 +83,13 @@ class Tolerances:
                 raise DataError(f'The tolerance for "{pattern}" fits no layer or type.{hint}')
             self._overrides.update(dict.fromkeys(chosen, _checked(value)))
 
-    def stated(self, nodes: Iterable[int]) -> float | None:
+    def stated(self, steps: Iterable[Step]) -> float | None:
         """The user's tolerance for a group of these layers."""
-        own = (self._overrides[node] for node in nodes if node in self._overrides)
+        own = (self._overrides[i] for step in steps for i in step.layers if i in self._overrides)
         return max(own, default=self.default)
 
-    def for_group(self, nodes: Iterable[int], is_rounded: bool = True) -> Preset:
-        preset, stated = self.preset if is_rounded else FLOAT32, self.stated(nodes)
+    def for_group(self, steps: Iterable[Step], is_rounded: bool = True) -> Preset:
+        preset, stated = self.preset if is_rounded else FLOAT32, self.stated(steps)
         return preset if stated is None else preset.with_tolerance(stated)
 
 

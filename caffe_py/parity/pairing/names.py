@@ -7,10 +7,11 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from ...errors import FormatError, did_you_mean
+from ...plan.graph import Value
 from ...runtime import files
-from ..running import Graph, Write
 from ..sources.dumps import Dump, Entry, Key
 from ..sources.recording import Recording
+from ..traced import NetGraph
 
 NameMap: TypeAlias = files.StrPath | Mapping[str, str | None]
 """From the dump's names to the net's. None leaves an entry out."""
@@ -20,8 +21,8 @@ _REMEDY = 'Settle it with a mapping file (--map), such as {"name in the dump": "
 
 class Match(NamedTuple):
     entry: Entry
-    candidates: list[Write]
-    """What it may hold, in net order: the named write, then those that overwrite it."""
+    candidates: list[Value]
+    """What it may hold, in net order: the named value, then those that overwrite it."""
 
 
 class Names(NamedTuple):
@@ -35,37 +36,36 @@ class Names(NamedTuple):
 class _Target(NamedTuple):
     key: Key
     name: str
-    writes: tuple[Write, ...]
-    """A layer's tops, or a blob's first write."""
+    values: tuple[Value, ...]
+    """A layer's tops, or a blob's first value."""
 
 
-def match_names(dump: Dump, graph: Graph, name_map: NameMap | None) -> Names:
+def match_names(dump: Dump, graph: NetGraph, name_map: NameMap | None) -> Names:
     if dump.recording:
         return _match_recording(dump.recording, graph)
     renamed = _read_map(name_map or {}, dump)
     index = _Index(graph, dump)
     matches, unmatched, strays = [], [], []
-    claimed: dict[Write, list[tuple[Entry, _Target]]] = {}
+    claimed: dict[Value, list[tuple[Entry, _Target]]] = {}
     for entry in dump.entries:
         name = renamed.get(entry.label, renamed.get(entry.name, entry.name))
         is_mapped = entry.label in renamed or entry.name in renamed
         target = None if name is None else index.find(name, entry, is_mapped)
-        if target is None or entry.top >= len(target.writes):
+        if target is None or entry.top >= len(target.values):
             unmatched.append(entry.label)
             if name is not None:
                 strays.append(entry)
             continue
-        write = target.writes[entry.top]
-        for other, other_target in claimed.setdefault(write, []):
+        value = target.values[entry.top]
+        for other, other_target in claimed.setdefault(value, []):
             if other_target == target:
                 raise FormatError(
                     f'{dump.source}: both "{other.label}" and "{entry.label}" name the '
                     f'{target.key} "{target.name}". {_REMEDY} A null leaves one out.'
                 )
-        claimed[write].append((entry, target))
-        chain = graph.chains[graph.blob(write)]
-        later = {*chain[chain.index(write) :], graph.final(write)}
-        matches.append(Match(entry, sorted(later)))
+        claimed[value].append((entry, target))
+        later = {*graph.in_place(value), graph.final[value]}
+        matches.append(Match(entry, sorted(later, key=graph.order)))
     return Names(matches, unmatched, strays)
 
 
@@ -74,7 +74,7 @@ def _fold(name: str) -> str:
 
 
 class _Index:
-    def __init__(self, graph: Graph, dump: Dump) -> None:
+    def __init__(self, graph: NetGraph, dump: Dump) -> None:
         self._dump = dump
         self._names = {entry.name for entry in dump.entries}
         self._by_folded: dict[str, list[_Target]] = {}
@@ -117,11 +117,11 @@ class _Index:
         return spelling in (name, "".join("_" if c in self._replaced else c for c in name))
 
 
-def _targets(graph: Graph) -> Iterable[_Target]:
-    for index, node in enumerate(graph.nodes):
-        yield _Target("layer", node.name, tuple(graph.writes(index)))
+def _targets(graph: NetGraph) -> Iterable[_Target]:
+    for step in graph.steps:
+        yield _Target("layer", step.name, tuple(step.outputs))
     for chain in graph.chains.values():
-        yield _Target("blob", graph.blob_name(chain[0]), (chain[0],))
+        yield _Target("blob", chain[0].name, (chain[0],))
 
 
 def _read_map(name_map: NameMap, dump: Dump) -> Mapping[str, str | None]:
@@ -144,19 +144,26 @@ def _read_map(name_map: NameMap, dump: Dump) -> Mapping[str, str | None]:
     return pairs
 
 
-def _match_recording(recording: Recording, graph: Graph) -> Names:
-    positions = recording.positions(graph.nodes)
+def recorded_places(recording: Recording, graph: NetGraph) -> dict[Value, tuple[int, int]]:
+    """For each value that the recorded net has too, the numbers of its layer and top there."""
+    positions, places = recording.positions(graph.net.nodes), {}
+    for index, step in enumerate(graph.steps):
+        for top, value in enumerate(step.outputs):
+            if graph.nodes[step].is_input:  # the recorded net may have had a data layer there
+                if place := recording.first_write(value.name):
+                    places[value] = place
+            elif index in positions:
+                places[value] = positions[index], top
+    return places
+
+
+def _match_recording(recording: Recording, graph: NetGraph) -> Names:
     matches, used = [], set()
-    for index, node in enumerate(graph.nodes):
-        for write, blob in zip(graph.writes(index), node.top_names, strict=True):
-            if node.type == "Input":  # the recorded net may have had a data layer in its place
-                place = recording.first_write(blob)
-            else:
-                place = (positions[index], write.top) if index in positions else None
-            if place and recording.has("top", *place):
-                label = recording.layers[place[0]].name
-                entry = Entry(label, label, partial(recording.read, "top", *place), write.top)
-                matches.append(Match(entry, [write]))
-                used.add(place[0])
+    for value, (layer, top) in recorded_places(recording, graph).items():
+        if recording.has("top", layer, top):
+            label = recording.layers[layer].name
+            entry = Entry(label, label, partial(recording.read, "top", layer, top), top)
+            matches.append(Match(entry, [value]))
+            used.add(layer)
     layers = enumerate(recording.layers)
     return Names(matches, [layer.name for i, layer in layers if layer.tops and i not in used], [])

@@ -5,7 +5,7 @@ BatchNorm and Scale merged into it, or after all in-place layers. The values sho
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,13 +13,15 @@ import numpy as np
 from ...blob import Blob
 from ...errors import CaffeError
 from ...plan import ops
+from ...plan.graph import Step, Value
 from ...runtime.device import Array, Shape
 from ..progress import Progress
-from ..running import Graph, Write, adopt, run
+from ..running import adopt, run
 from ..sources.dumps import Entry
+from ..traced import NetGraph
 from .names import Match
 
-Placement: TypeAlias = dict[Entry, Write]
+Placement: TypeAlias = dict[Entry, Value]
 
 BEFORE, AFTER, BETWEEN = "before", "after", "between"
 _SAMPLES = 1 << 16
@@ -27,32 +29,17 @@ _RECOGNISABLE = 0.5
 """A relative distance beyond which an entry does not even resemble a candidate."""
 
 
-def _as_named(graph: Graph, candidates: list[Write]) -> Write:
-    return candidates[0]
-
-
-def _merged(graph: Graph, candidates: list[Write]) -> Write:
-    return [candidates[0], *(w for w in graph.merged(candidates[0]) if w in candidates)][-1]
-
-
-def _norm_with_scale(graph: Graph, candidates: list[Write]) -> Write:
-    """Most frameworks have one layer for Caffe's BatchNorm and Scale."""
-    is_norm = isinstance(graph.ops[candidates[0].node], ops.Affine)
-    return _merged(graph, candidates) if is_norm else candidates[0]
-
-
-def _after_in_place(graph: Graph, candidates: list[Write]) -> Write:
-    return min(graph.final(candidates[0]), candidates[-1])
-
-
-def _after_all(graph: Graph, candidates: list[Write]) -> Write:
-    return candidates[-1]
-
-
-_HABITS: list[Callable[[Graph, list[Write]], Write]] = [
-    *(_after_in_place, _after_all, _as_named, _norm_with_scale, _merged)
-]
-"""Of those that fit equally well, the first counts."""
+def _by_habit(graph: NetGraph, candidates: list[Value]) -> list[Value]:
+    """What each habit takes an entry for. Of those that fit equally well, the first counts."""
+    named, after_all = candidates[0], candidates[-1]
+    after_in_place = min(graph.final[named], after_all, key=graph.order)
+    merged = named
+    for step in graph.merged(named):
+        if step.outputs[0] in candidates:
+            merged = step.outputs[0]
+    # Most frameworks have one layer for Caffe's BatchNorm and Scale.
+    norm_with_scale = merged if isinstance(graph.writer[named].op, ops.Affine) else named
+    return [after_in_place, after_all, named, norm_with_scale, merged]
 
 
 def as_shape(array: Array, shape: Shape) -> Array | None:
@@ -69,14 +56,13 @@ def as_shape(array: Array, shape: Shape) -> Array | None:
     return array.reshape(shape)
 
 
-def with_merged(graph: Graph, match: Match) -> Match:
+def with_merged(graph: NetGraph, match: Match) -> Match:
     """A name may stand for the layers that were merged into its own, in place or not."""
-    merged = graph.merged(match.candidates[0])
-    if not merged or graph.nodes[match.candidates[0].node].type == "Input":
+    merged = [step.outputs[0] for step in graph.merged(match.candidates[0])]
+    if not merged or graph.node_of(match.candidates[0]).is_input:
         return match
-    chain = graph.chains[graph.blob(merged[-1])]
-    later = chain[chain.index(merged[-1]) :]
-    return Match(match.entry, sorted({*match.candidates, *merged, *later}))
+    candidates = {*match.candidates, *merged, *graph.in_place(merged[-1])}
+    return Match(match.entry, sorted(candidates, key=graph.order))
 
 
 class Readings(NamedTuple):
@@ -87,15 +73,18 @@ class Readings(NamedTuple):
 
 
 def readings(
-    graph: Graph, matches: list[Match], inputs: Mapping[Write, Blob], progress: Progress
+    graph: NetGraph, matches: list[Match], inputs: Mapping[Value, Blob], progress: Progress
 ) -> Readings:
-    habits = [{m.entry: habit(graph, m.candidates) for m in matches} for habit in _HABITS]
+    habits: list[Placement] = [
+        {match.entry: value for match, value in zip(matches, habit, strict=True)}
+        for habit in zip(*(_by_habit(graph, match.candidates) for match in matches), strict=True)
+    ]
     if all(len(match.candidates) == 1 for match in matches):
         return Readings(habits[:1], is_lone=False)
     fits = {}
     for entry, distances in _probe(graph, matches, inputs, progress).items():
         nearest = min(distances.values())
-        fitting = [write for write in distances if _fits(distances[write], nearest)]
+        fitting = [value for value in distances if _fits(distances[value], nearest)]
         if nearest < _RECOGNISABLE and len(fitting) < len(distances):
             fits[entry] = fitting
     votes = [sum(habit[entry] in fits[entry] for entry in fits) for habit in habits]
@@ -103,13 +92,15 @@ def readings(
 
     # An entry that stops short of the habit looks just like a missing layer. It is taken as it is
     # only if a later entry will show whether that layer ran.
-    shown = graph.leading_to(match.candidates[0].node for match in matches)
-    exceptions = {
-        entry: fitting[-1]
-        for entry, fitting in fits.items()
-        if best[0][entry] not in fitting
-        and (fitting[-1] > best[0][entry] or best[0][entry].node in shown)
-    }
+    shown = set(
+        graph.behind(v for match in matches for v in graph.writer[match.candidates[0]].reads)
+    )
+    exceptions = {}
+    for entry, fitting in fits.items():
+        usual = best[0][entry]
+        goes_further = graph.order(fitting[-1]) > graph.order(usual)
+        if usual not in fitting and (goes_further or graph.writer[usual] in shown):
+            exceptions[entry] = fitting[-1]
     found = [best[0], best[0] | exceptions, *(best[1:] if not fits else ())]
     return Readings([one for i, one in enumerate(found) if one not in found[:i]], len(fits) == 1)
 
@@ -118,64 +109,65 @@ def _fits(distance: float, nearest: float) -> bool:
     return distance <= 2 * nearest + 1e-6
 
 
-def describe(graph: Graph, matches: list[Match], placement: Placement) -> dict[str, str]:
+def describe(graph: NetGraph, matches: list[Match], placement: Placement) -> dict[str, str]:
     sides = {}
     for entry, (named, *_) in matches:
-        write = placement[entry]
-        if graph.final(write) != write:
-            sides[entry.name] = BEFORE if write == named else BETWEEN
-        elif write != named:
+        value = placement[entry]
+        if graph.final[value] != value:
+            sides[entry.name] = BEFORE if value == named else BETWEEN
+        elif value != named:
             sides[entry.name] = AFTER
     return sides
 
 
 def _probe(
-    graph: Graph, matches: list[Match], inputs: Mapping[Write, Blob], progress: Progress
-) -> dict[Entry, dict[Write, float]]:
+    graph: NetGraph, matches: list[Match], inputs: Mapping[Value, Blob], progress: Progress
+) -> dict[Entry, dict[Value, float]]:
     """Each entry's distance from its candidates, relative to its norm.
 
     The net is run, taking up the reference's values wherever it is clear what they are.
     """
-    by_end: dict[Write, list[Match]] = {}
+    by_end: dict[Value, list[Match]] = {}
     for match in matches:
         if match.candidates[0] not in inputs:  # it would only be compared with itself
             by_end.setdefault(match.candidates[-1], []).append(match)
-    wanted = {write for match in matches for write in match.candidates if len(match.candidates) > 1}
-    values: dict[Write, Blob] = {}
-    samples: dict[Write, Array] = {}
+    wanted = {value for match in matches for value in match.candidates if len(match.candidates) > 1}
+    values: dict[Value, Blob] = {}
+    samples: dict[Value, Array] = {}
     evidence = {}
-    for index in progress("Reading names", range(max(wanted).node + 1)):
-        writes = graph.writes(index)
-        for write, blob in zip(writes, _probe_node(graph, index, values, inputs), strict=True):
-            values[write] = blob
+    last = graph.writer[max(wanted, key=graph.order)]
+    for index in progress("Reading names", range(graph.steps.index(last) + 1)):
+        step = graph.steps[index]
+        for value, blob in zip(step.outputs, _tops(graph, step, values, inputs), strict=True):
+            values[value] = blob
             ours = blob.host_array()
-            if write in wanted:
-                samples[write] = _sample(ours)
-            for entry, candidates in by_end.get(write, ()):
+            if value in wanted:
+                samples[value] = _sample(ours)
+            for entry, candidates in by_end.get(value, ()):
                 array = as_shape(entry.read().array, ours.shape)
                 if array is None:
                     array = entry.read().array
                 elif len(candidates) == 1:
-                    values[write] = adopt(array)
-                if write in wanted:
+                    values[value] = adopt(array)
+                if value in wanted:
                     sample = _sample(array)
                     distances = {each: _distance(samples[each], sample) for each in candidates}
                     evidence[entry] = distances
-                    is_end = _fits(distances[write], min(distances.values()))
+                    is_end = _fits(distances[value], min(distances.values()))
                     if array.shape == ours.shape and is_end:
-                        values[write] = adopt(array)
-        graph.release(index, values)
+                        values[value] = adopt(array)
+        graph.release(step, values)
     return evidence
 
 
-def _probe_node(
-    graph: Graph, index: int, values: Mapping[Write, Blob], inputs: Mapping[Write, Blob]
+def _tops(
+    graph: NetGraph, step: Step, values: Mapping[Value, Blob], inputs: Mapping[Value, Blob]
 ) -> list[Blob]:
-    node = graph.nodes[index]
-    if node.type == "Input":
-        return [inputs[write] for write in graph.writes(index)]
+    node = graph.nodes[step]
+    if node.is_input:
+        return [inputs[value] for value in step.outputs]
     try:
-        return run(node, [values[source] for source in graph.sources[index]])
+        return run(node, [values[source] for source in step.inputs])
     except CaffeError:  # on values that the check proper will report
         return [Blob(blob.shape) for blob in node.top]
 
