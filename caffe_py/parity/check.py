@@ -25,14 +25,13 @@ from .judging.error_map import error_map
 from .judging.evidence import doubts
 from .judging.forward import ForwardCheck
 from .judging.tolerances import PRESETS, Tolerances
-from .model import Inputs, build_net, fill_weights, find_inputs
+from .model import Inputs, build_net, feed_inputs, fill_weights
 from .pairing.names import Match, NameMap, match_names
-from .pairing.placement import as_shape, describe, readings, with_merged
+from .pairing.placement import describe, readings, with_merged
 from .progress import Progress, silent
 from .result import Finding, ParityResult, listed
-from .running import to_blob
 from .sources.arrays import refuse_misread
-from .sources.dumps import Dump, Entry, Reference, open_dump
+from .sources.dumps import Dump, Reference, open_dump
 from .sources.recording import sha256
 from .traced import NetGraph
 
@@ -67,14 +66,13 @@ def check_parity(
         if phase is None:
             phase = dump.recording.phase if dump.recording else TEST
         net = build_net(deploy, dump, phase, inputs or {})
+        tolerances = Tolerances(net.nodes, preset, tolerance, layer_tolerances)
         findings = [*duplicate_names(net), *fill_weights(net, weights, dump.recording)]
         graph = NetGraph(net)
-        tolerances = Tolerances(net.nodes, preset, tolerance, layer_tolerances)
         matches, unmatched, strays = match_names(dump, graph, name_map)
-        entries = find_inputs(graph, dump, matches, inputs or {}, input_shapes or {})
+        entries, fed = feed_inputs(graph, dump, matches, inputs or {}, input_shapes or {})
         _refuse_nothing_to_compare(graph, dump, matches, unmatched)
         other_files = aside.submit(_other_files, dump, deploy, weights)
-        fed = _feed(graph, entries)
         gradients = BackwardCheck(graph, dump, fed, tolerances) if backward else None
         if not dump.recording:
             matches = [with_merged(graph, match) for match in matches]
@@ -128,16 +126,6 @@ def _refuse_nothing_to_compare(
             f"{dump.source} holds no layer's output, so there is nothing to compare.{others} "
             "Check that it belongs to this model, or give a mapping file (--map)."
         )
-
-
-def _feed(graph: NetGraph, entries: Mapping[Value, Entry]) -> dict[Value, Blob]:
-    fed = {}
-    for value, entry in entries.items():
-        blob, stored = graph.blobs[value], entry.read().array
-        array = as_shape(stored, blob.shape)
-        fed[value] = to_blob(stored if array is None else array)
-        blob.load(fed[value].host_array())
-    return fed
 
 
 def _diagnose(forward: ForwardCheck, progress: Progress) -> None:

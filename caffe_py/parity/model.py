@@ -9,6 +9,7 @@ from typing import TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
 
+from ..blob import Blob
 from ..errors import FormatError, ShapeError, WeightsError, did_you_mean
 from ..formats.prototxt import NetFile, read_net
 from ..net import Net
@@ -18,7 +19,9 @@ from ..runtime.device import Array, Shape
 from ..runtime.files import StrPath
 from .audit import load_audited
 from .pairing.names import Match
+from .pairing.placement import as_shape
 from .result import Finding
+from .running import to_blob
 from .sources.arrays import Stored, from_caller, read_array
 from .sources.dumps import Dump, Entry
 from .sources.recording import Recording
@@ -111,32 +114,33 @@ def by_input_name(values: Mapping[str, _T], net: Net) -> dict[str, _T]:
     return named
 
 
-def find_inputs(
+def feed_inputs(
     graph: NetGraph, dump: Dump, matches: list[Match], given: Inputs, shapes: Mapping[str, Shape]
-) -> dict[Value, Entry]:
-    """An entry for each of the net's inputs, to which the net is reshaped."""
+) -> tuple[dict[Value, Entry], dict[Value, Blob]]:
+    """Reshape and fill the net's inputs. For each, its entry and a copy that no layer writes."""
     given, shapes = by_input_name(given, graph.net), by_input_name(shapes, graph.net)
     held = {match.candidates[0]: match.entry for match in matches}
     for step, node in reversed(graph.nodes.items()):
         copies = [held[value] for value in step.outputs if value in held]
         if node.is_split and copies:
             held.setdefault(step.inputs[0], copies[0])
-    found = {}
-    for name in graph.net.inputs:
-        blob = graph.net.blobs[name]
-        value = graph.chains[blob][0]
+    entries, fed = {}, {}
+    for value in graph.inputs:
+        name, blob = value.name, graph.blobs[value]
         if name in given:
-            found[value] = Entry(f"the given {name}", name, partial(read_input, given[name]))
+            entries[value] = Entry(f"the given {name}", name, partial(read_input, given[name]))
         elif value in held:
-            found[value] = held[value]
+            entries[value] = held[value]
         else:
             raise _no_input(dump, name)
-        array = found[value].read().array
-        shape = shapes.get(name) or input_shape(array, blob.shape, name)
-        _fitted(array, math.prod(shape), f'The input "{name}"')
+        stored = entries[value].read().array
+        shape = shapes.get(name) or input_shape(stored, blob.shape, name)
+        array = as_shape(_fitted(stored, math.prod(shape), f'The input "{name}"'), tuple(shape))
         blob.reshape(*shape)
+        fed[value] = to_blob(stored if array is None else array)
+        blob.load(fed[value].host_array())
     graph.net.reshape()
-    return found
+    return entries, fed
 
 
 def input_shape(values: Array, declared: Shape, name: str) -> Shape:

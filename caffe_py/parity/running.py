@@ -1,6 +1,6 @@
-"""Runs a layer on given values, away from the net's blobs."""
+"""Runs a layer on given values or gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -59,3 +59,19 @@ def run_wired(
 def clear_parameter_gradients(node: Node) -> None:
     for blob in node.layer.blobs:
         blob.grad = 0
+
+
+def ready_for_backward(
+    nodes: Sequence[Node], order: Iterable[int], seed: Callable[[int, int], Array | None]
+) -> Iterator[tuple[int, Node]]:
+    """Each node in turn. A top that none before has read gets the gradient `seed(node, top)`."""
+    reached: set[Blob] = set()
+    for index in order:
+        node = nodes[index]
+        for i, top in enumerate(node.top):
+            diff = None if top in reached else seed(index, i)
+            if diff is not None and diff.size == top.count:
+                top.grad = node.layer.xp.asarray(diff.reshape(top.shape))
+        reached.update(node.bottom)
+        clear_parameter_gradients(node)
+        yield index, node

@@ -13,7 +13,8 @@ from ..plan.graph import Graph, Step, Value
 class NetGraph(Graph):
     """One step for each layer. The net's Splits leave each value with at most one user.
 
-    Operators are made from the weights, so load those first.
+    Operators are made from the weights, so load those first. A value keeps the shape that it had
+    then, so ask its blob for the present one.
     """
 
     def __init__(self, net: Net) -> None:

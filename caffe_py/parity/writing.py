@@ -17,7 +17,7 @@ from ..net import Net
 from ..runtime import device, files
 from ..runtime.device import Array, to_host
 from ..runtime.files import StrPath
-from .running import clear_parameter_gradients
+from .running import ready_for_backward
 from .sources import recording
 
 _NO_BACKWARD = (
@@ -175,16 +175,15 @@ def has_loss(net: Net) -> bool:
 
 def _gradients(net: Net) -> Named:
     """Without a loss, the gradients start from seeded noise."""
-    rng, needs_seeds, reached = np.random.default_rng(0), not has_loss(net), set()
-    for index, node in reversed(list(enumerate(net.nodes))):
-        if node.type in _NO_BACKWARD:
-            continue
+    rng, nodes, needs_seeds = np.random.default_rng(0), net.nodes, not has_loss(net)
+
+    def seed(index: int, top: int) -> Array | None:
+        return rng.uniform(-1, 1, nodes[index].top[top].shape) if needs_seeds else None
+
+    order = [index for index, node in enumerate(nodes) if node.type not in _NO_BACKWARD]
+    for index, node in ready_for_backward(nodes, reversed(order), seed):
         for i, top in enumerate(node.top):
-            if needs_seeds and top not in reached:
-                top.grad = node.layer.xp.asarray(rng.uniform(-1, 1, top.shape))
             yield recording.key("top_diff", index, i), to_host(top.grad)
-        reached.update(node.bottom)
-        clear_parameter_gradients(node)
         node.backward()
         for i, blob in enumerate(node.layer.blobs):
             yield recording.key("param_diff", index, i), to_host(blob.grad)

@@ -1,16 +1,16 @@
-"""The net's real forward pass, and its values for each step."""
+"""The net's real forward pass, and the values that it gave."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from ...blob import Blob
 from ...plan import ops
 from ...plan.graph import Value
 from ...runtime.device import Array
 from ..pairing.names import Match
-from ..running import run
 from ..traced import NetGraph
 from .channels import whole
 from .comparison import Meter, meter_for
+from .group import Group, advance
 from .tolerances import Preset
 
 
@@ -41,23 +41,18 @@ class RealPass:
         plain = preset._replace(levels=None)
         return meter_for(node, op, ours, node.bottom, whole(ours.shape), plain)
 
-    def values(self, wanted: Iterable[Value]) -> Iterator[dict[Value, Blob]]:
-        """For each step in turn, its tops.
+    def reader(self, wanted: Collection[Value]) -> Callable[[Value], Array]:
+        """What gives the pass's values, if they are asked for in net order.
 
-        The net's blobs hold only the last value of each. Earlier ones that are wanted are computed
-        again from the real values of their bottoms.
+        The net's blobs hold only the last value of each. Earlier ones are computed again from the
+        real values of their bottoms.
         """
         graph = self.graph
         held = {value: blob for value, blob in graph.blobs.items() if graph.final[value] == value}
         held |= {**self.inputs, **self._taps}
-        again = set(graph.behind(wanted, held, shapes=True))
-        values: dict[Value, Blob] = {}
-        for step, node in graph.nodes.items():
-            if step in again:
-                bottoms = [held.get(source) or values[source] for source in step.inputs]
-                values.update(zip(step.outputs, run(node, bottoms), strict=True))
-            yield {v: blob for v in step.outputs if (blob := held.get(v) or values.get(v))}
-            graph.release(step, values)
+        again, end = graph.behind(wanted, held, shapes=True), max(wanted, key=graph.order)
+        walk = Group(graph, again, end, lambda: held, {}).walk({}, {})
+        return lambda value: held[value].host_array() if value in held else advance(walk, value)
 
 
 def _is_rectified_in_place(graph: NetGraph, value: Value) -> bool:

@@ -15,7 +15,7 @@ from ..metrics import Metrics, measure
 from ..pairing.names import recorded_places
 from ..progress import Progress
 from ..result import NOT_FINITE, ON_OUR_INPUT, RANDOM, LayerResult
-from ..running import clear_parameter_gradients, is_random, run_wired, to_blob
+from ..running import clear_parameter_gradients, is_random, ready_for_backward, run_wired, to_blob
 from ..sources.arrays import Stored
 from ..sources.dumps import Dump
 from ..sources.recording import Kind
@@ -117,17 +117,15 @@ class BackwardCheck:
         for value, blob in self._inputs.items():
             graph.blobs[value].load(blob.host_array())
         graph.net.forward_layers(0, len(graph.steps) - 1)
-        reached: set[Blob] = set()
-        for index in progress("Running backward", order):
-            step, node = graph.steps[index], graph.net.nodes[index]
-            for value, top in zip(step.outputs, node.top, strict=True):
-                seed = None if top in reached else self._read("top_diff", self._places.get(value))
-                if seed and seed.array.size == top.count:
-                    top.grad = node.layer.xp.asarray(seed.array.reshape(top.shape))
-            reached.update(node.bottom)
-            clear_parameter_gradients(node)
+
+        def seed(index: int, top: int) -> Array | None:
+            stored = self._read("top_diff", self._places.get(graph.steps[index].outputs[top]))
+            return stored.array if stored else None
+
+        indices = progress("Running backward", order)
+        for index, node in ready_for_backward(graph.net.nodes, indices, seed):
             node.backward()
-            for gradient in self._gradients[step]:
+            for gradient in self._gradients[graph.steps[index]]:
                 if stored := self._reference(gradient):
                     ours = to_host(gradient.blob(node.bottom).grad)
                     self._accumulated[gradient] = measure(ours, *stored)

@@ -1,6 +1,6 @@
 """Holds the real forward pass to the rule, once no layer is wrong by itself."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -11,7 +11,7 @@ from ...runtime.device import Array
 from ..result import Finding
 from .accumulated import RealPass
 from .forward import ForwardCheck
-from .group import Group
+from .group import Group, advance
 from .rule import Errors, Ruling, rule
 from .simulation import sound_ports
 from .tolerances import FLOAT32, Tolerances
@@ -65,9 +65,9 @@ class WholePass:
         walks = {port: port.walk(group, precisions, drifts) for port in sound_ports(preset)}
 
         def simulated(value: Value) -> Iterator[Errors]:
-            meter = self._real.meter(value, _advance(exact, value), preset)
+            meter = self._real.meter(value, advance(exact, value), preset)
             for port, walk in walks.items():
-                rounded = _advance(walk, value)
+                rounded = advance(walk, value)
                 noise = meter.noise(rounded)
                 if port.has_coarse_weights:
                     noise = noise.only_if_like(self._errors(value, rounded))
@@ -113,7 +113,3 @@ class WholePass:
             return name, f'at "{name}", {metrics.problem}.'
         size = f"{metrics.relative_error:.1e} of the peak, with an SQNR of {metrics.sqnr:.0f} dB"
         return name, f'"{name}" is off by {size}.'
-
-
-def _advance(walk: Iterable[tuple[Value, Array]], wanted: Value) -> Array:
-    return next(array for value, array in walk if value == wanted)

@@ -1,5 +1,6 @@
 """Runs each layer on the reference's values of its inputs, and judges what comes out."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -97,18 +98,20 @@ class ForwardCheck:
         graph = self.graph
         needed = set(graph.behind(self.observed, shapes=True))
         checked = set(graph.behind(self.observed))
-        real = self._real.values(self.observed)
+        read_real = self._real.reader(self.observed)
         values: dict[Value, Blob] = {}
         rows = {}
         for index in progress("Comparing", range(len(graph.steps))):
-            step, node, real_tops = graph.steps[index], graph.net.nodes[index], next(real)
+            step, node = graph.steps[index], graph.net.nodes[index]
             first = node.top[0].shape if node.top else ()
             row = LayerResult(node.name, node.type, "".join(node.top_names[:1]), first, "grouped")
             if step not in checked:
                 row.status, row.notes = "skipped", [_NOT_IN_REFERENCE]
             self._has_real_pass &= not is_random(node)
             if step in needed:
-                self._step(step, row, values, real_tops)
+                outcome = self._step(step, row, values)
+                if outcome and row.own and self._has_real_pass and not node.is_split:
+                    self._accumulate(row, outcome, read_real(outcome.value))
             rows[step] = row
             graph.release(step, values)
         self._list(rows)
@@ -126,9 +129,7 @@ class ForwardCheck:
             if step.outputs and is_listed(graph.nodes[step], row):
                 self.rows.append(row)
 
-    def _step(
-        self, step: Step, row: LayerResult, values: dict[Value, Blob], real: Mapping[Value, Blob]
-    ) -> None:
+    def _step(self, step: Step, row: LayerResult, values: dict[Value, Blob]) -> _Outcome | None:
         node, bottoms = self.graph.nodes[step], [values[source] for source in step.inputs]
         doubt = self._inherited_doubt(step)
         try:
@@ -148,11 +149,10 @@ class ForwardCheck:
                 values[value] = self._take_up(outcomes[-1], top)
             elif doubt:
                 self._doubts[value] = doubt
-        if outcomes:
-            worst = max(outcomes, key=lambda outcome: outcome.severity)
+        worst = max(outcomes, key=lambda outcome: outcome.severity, default=None)
+        if worst:
             self._fill(row, worst)
-            if row.own and self._has_real_pass and not node.is_split:
-                self._accumulate(row, worst, real[worst.value])
+        return worst
 
     def _inherited_doubt(self, step: Step) -> str | None:
         for source in step.reads:
@@ -193,21 +193,21 @@ class ForwardCheck:
     def comparisons(self, value: Value, stored: Stored) -> list[Comparison]:
         """What leads to a value: fed the reference, then, if that had failed, fed our values."""
         graph = self.graph
-        has_other_size = stored.array.size != np.prod(self._shapes[value])
-        step, is_resized = graph.writer[value], bool(has_other_size) and not graph.has_boxes(value)
-        before = graph.behind(step.inputs if is_resized else step.reads, self.observed, is_resized)
-        steps = [*before, step]
-        sources = sorted(
-            (v for s in steps for v in s.inputs if v in self._entries), key=graph.order
+        step, has_its_size = (
+            graph.writer[value],
+            stored.array.size == math.prod(self._shapes[value]),
         )
+        shapes = not (has_its_size or graph.has_boxes(value))
+        steps = [*graph.behind(step.inputs if shapes else step.reads, self.observed, shapes), step]
+        sources = {source for each in steps for source in each.inputs if source in self._entries}
         ways: list[tuple[Callable[[Value], Blob], Ports]] = [(self._reference_value, self._ports)]
         if graph.nodes[step].is_input:
-            sources, ways = [value], [(self._real.inputs.__getitem__, self._ports)]
+            sources, ways = {value}, [(self._real.inputs.__getitem__, self._ports)]
         elif any(source in self._ours_instead for source in sources):
             ways.append((self._repaired_value, cache(sound_ports)))
         return [
             Comparison(
-                Group(graph, steps, value, partial(_read_all, read, sources), self._shapes),
+                Group(graph, steps, value, partial(self._read_all, read, sources), self._shapes),
                 stored,
                 self._tolerances,
                 self.precisions,
@@ -215,6 +215,9 @@ class ForwardCheck:
             )
             for read, ports in ways
         ]
+
+    def _read_all(self, read: Callable[[Value], Blob], sources: set[Value]) -> dict[Value, Blob]:
+        return {source: read(source) for source in sorted(sources, key=self.graph.order)}
 
     def _reference_value(self, value: Value) -> Blob:
         array = self._usable(value, self._entries[value].read().array)
@@ -256,9 +259,9 @@ class ForwardCheck:
             row.group = [each.name for each in members if not each.is_split or each is node]
             self.suspects.append(Suspect(row, value, outcome.entry, comparison.ruling))
 
-    def _accumulate(self, row: LayerResult, outcome: _Outcome, real: Blob) -> None:
+    def _accumulate(self, row: LayerResult, outcome: _Outcome, real: Array) -> None:
         comparison = outcome.comparison
-        meter = self._real.meter(outcome.value, real.host_array(), comparison.preset)
+        meter = self._real.meter(outcome.value, real, comparison.preset)
         errors = meter.errors(comparison.stored)
         row.accumulated, row.accumulated_boxes = errors.metrics, errors.boxes
         if row.status == "ok" and not comparison.ruling.allows(errors):
@@ -270,10 +273,6 @@ class ForwardCheck:
 
 def is_listed(node: Node, row: LayerResult) -> bool:
     return not node.is_split or row.status in ("failed", "inconclusive")
-
-
-def _read_all(read: Callable[[Value], Blob], sources: list[Value]) -> dict[Value, Blob]:
-    return {source: read(source) for source in sources}
 
 
 def _by_value(graph: NetGraph, placement: Placement) -> dict[Value, list[Entry]]:

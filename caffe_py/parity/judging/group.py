@@ -80,6 +80,11 @@ class Group:
             self.graph.release(step, values)
 
 
+def advance(walk: Iterator[tuple[Value, Array]], wanted: Value) -> Array:
+    """Go on with a walk as far as this value."""
+    return next(array for value, array in walk if value == wanted)
+
+
 def variant(
     node: Node,
     edit: Callable[[LayerParameter], object] = lambda param: None,
