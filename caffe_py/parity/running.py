@@ -8,16 +8,10 @@ import numpy as np
 from ..blob import Blob
 from ..layer import Layer
 from ..net.node import Node
-from ..proto.caffe_pb2 import TRAIN, PoolingParameter
 from ..runtime.device import Array
 
 Run: TypeAlias = Callable[[list[Blob]], list[Blob]]
 """A layer as a function from its bottoms to its tops."""
-
-
-def is_random(node: Node) -> bool:
-    stochastic = node.declaration.param.pooling_param.pool == PoolingParameter.STOCHASTIC
-    return node.layer.phase == TRAIN and (node.type == "Dropout" or stochastic)
 
 
 def to_blob(array: Array) -> Blob:

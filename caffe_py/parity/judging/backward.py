@@ -15,7 +15,7 @@ from ..metrics import Metrics, measure
 from ..pairing.names import recorded_places
 from ..progress import Progress
 from ..result import NOT_FINITE, ON_OUR_INPUT, RANDOM, LayerResult
-from ..running import clear_parameter_gradients, is_random, ready_for_backward, run_wired, to_blob
+from ..running import clear_parameter_gradients, ready_for_backward, run_wired, to_blob
 from ..sources.arrays import Stored
 from ..sources.dumps import Dump
 from ..sources.recording import Kind
@@ -81,7 +81,7 @@ class BackwardCheck:
     def run(self, progress: Progress) -> list[LayerResult]:
         """The rows in net order."""
         steps, order = self._graph.steps, [step.layers[0] for step in reversed(self._gradients)]
-        if not any(map(is_random, self._graph.net.nodes)):
+        if not any(node.layer.is_random for node in self._graph.net.nodes):
             self._run_whole_net(order, progress)
         rows = [row for i in progress("Comparing gradients", order) for row in self._own(steps[i])]
         if not any(row.own for row in rows):
@@ -132,7 +132,7 @@ class BackwardCheck:
 
     def _own(self, step: Step) -> Iterator[LayerResult]:
         node = self._graph.nodes[step]
-        doubt = RANDOM if is_random(node) else None
+        doubt = RANDOM if node.layer.is_random else None
         try:
             feed = _Feed(self._arrays("top", step.inputs), self._arrays("top_diff", step.outputs))
             ours = self._backward(step, feed)

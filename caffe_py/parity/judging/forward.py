@@ -17,7 +17,7 @@ from ...runtime.device import Array, Shape
 from ..pairing.placement import Placement, as_shape
 from ..progress import Progress
 from ..result import NOT_FINITE, ON_OUR_INPUT, RANDOM, LayerResult, Status
-from ..running import adopt, is_random, run, to_blob
+from ..running import adopt, run, to_blob
 from ..sources.arrays import Precision, Stored
 from ..sources.dumps import Entry
 from ..sources.rows import detection_rows
@@ -107,7 +107,7 @@ class ForwardCheck:
             row = LayerResult(node.name, node.type, "".join(node.top_names[:1]), first, "grouped")
             if step not in checked:
                 row.status, row.notes = "skipped", [_NOT_IN_REFERENCE]
-            self._has_real_pass &= not is_random(node)
+            self._has_real_pass &= not node.layer.is_random
             if step in needed:
                 outcome = self._step(step, row, values)
                 if outcome and row.own and self._has_real_pass and not node.is_split:
@@ -160,7 +160,7 @@ class ForwardCheck:
                 return self._doubts[source]
         if any(self._doubts.get(source) == _OTHER_SHAPE for source in step.inputs):
             return _OTHER_SHAPE
-        return RANDOM if is_random(self.graph.nodes[step]) else None
+        return RANDOM if self.graph.nodes[step].layer.is_random else None
 
     def _judge(
         self, value: Value, entry: Entry, top: Blob, bottoms: list[Blob], doubt: str | None
