@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -169,7 +170,7 @@ def _coarser(
     for name in names[names.index(tolerances.preset.name) + 1 :]:
         coarser = Tolerances(nodes, name)
         with suppress(CaffeError):
-            if first.at(coarser).ruling.passed:
+            if replace(first, tolerances=coarser).ruling.passed:
                 again, remarks = judged(coarser)
                 if not again.suspects and not any(each.fails or each.is_doubt for each in remarks):
                     message = f"Its errors are no larger than a sound {name} port's. If it is one,"

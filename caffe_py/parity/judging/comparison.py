@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -47,27 +47,20 @@ def meter_for(
     return ValueMeter(ours, channels, is_integer=preset.levels is not None)
 
 
+@dataclass(eq=False)
 class Comparison:
-    def __init__(
-        self,
-        group: Group,
-        stored: Stored,
-        tolerances: Tolerances,
-        precisions: Mapping[Value, Precision],
-        ports: Ports,
-    ) -> None:
-        """`precisions` are those at which the reference stored the group's inputs."""
-        self.group, self.stored = group, stored
-        self._tolerances, self._precisions, self._ports = tolerances, precisions, ports
-
-    def at(self, tolerances: Tolerances) -> "Comparison":
-        return Comparison(self.group, self.stored, tolerances, self._precisions, self._ports)
+    group: Group
+    stored: Stored
+    tolerances: Tolerances
+    precisions: Mapping[Value, Precision]
+    """Those at which the reference stored the group's inputs."""
+    ports: Ports
 
     @cached_property
     def preset(self) -> Preset:
         graph, steps = self.group.graph, self.group.steps
-        preset = self._tolerances.for_group(steps, any(is_rounded(graph, step) for step in steps))
-        if self.group.has_boxes and self._tolerances.stated(steps) is None:
+        preset = self.tolerances.for_group(steps, any(is_rounded(graph, step) for step in steps))
+        if self.group.has_boxes and self.tolerances.stated(steps) is None:
             return preset._replace(floor=FLOAT32.floor)  # no precision loosens the decoding
         return preset
 
@@ -88,9 +81,9 @@ class Comparison:
 
     def _simulated(self, meter: Meter) -> Iterator[Errors]:
         step = None if self.group.has_boxes else step_of(self.stored.array, self.preset)
-        for port in self._ports(self.preset):
+        for port in self.ports(self.preset):
             with suppress(CaffeError):
-                output = port.output(self.group, self._precisions)
+                output = port.output(self.group, self.precisions)
                 noise = meter.noise(np.round(output / step) * step if step else output)
                 if port.has_coarse_weights:
                     from_port = self._meter(output, self.group.ending[1])

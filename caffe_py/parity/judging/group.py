@@ -1,6 +1,7 @@
 """The layers between some of the reference's values and one more, run again with changes."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 from ...blob import Blob
@@ -13,22 +14,20 @@ from ..running import Run, run
 from ..traced import NetGraph
 
 
+@dataclass(eq=False)
 class Group:
-    def __init__(
-        self,
-        graph: NetGraph,
-        steps: list[Step],
-        end: Value,
-        read_inputs: Callable[[], Mapping[Value, Blob]],
-        shapes: Mapping[Value, Shape],
-    ) -> None:
-        self.graph, self.steps, self.end, self.shapes = graph, steps, end, shapes
-        self.last, self.has_boxes = graph.writer[end], graph.has_boxes(end)
-        self._read_inputs = read_inputs
+    graph: NetGraph
+    steps: list[Step]
+    end: Value
+    read_inputs: Callable[[], Mapping[Value, Blob]]
+    shapes: Mapping[Value, Shape]
+
+    def __post_init__(self) -> None:
+        self.last, self.has_boxes = self.graph.writer[self.end], self.graph.has_boxes(self.end)
 
     @cached_property
     def inputs(self) -> Mapping[Value, Blob]:
-        return self._read_inputs()
+        return self.read_inputs()
 
     @cached_property
     def _unchanged(self) -> dict[Value, Blob]:

@@ -118,28 +118,20 @@ def _from_files(path: Path, folder: Path, found: list[Path]) -> Dump:
     for naming in _NAMINGS:
         if matches := [match for match in map(naming.pattern.fullmatch, labels) if match]:
             others = sorted(set(labels) - {match[0] for match in matches})
-            plain = [_plain_entry(folder, label) for label in others]
+            plain = [_entry(folder, label, label.rpartition(".")[0]) for label in others]
             return Dump(
                 str(path), naming.format, _entries(folder, matches) + plain, naming.keyed_by
             )
     raise FormatError(f"{path} holds no arrays: no file in it ends in {', '.join(READERS)}.")
 
 
-def _plain_entry(folder: Path, label: str) -> Entry:
-    return Entry(label, label.rpartition(".")[0], partial(read_array, folder / label))
+def _entry(folder: Path, label: str, name: str, top: int = 0) -> Entry:
+    return Entry(label, name, partial(read_array, folder / label), top)
 
 
 def _entries(folder: Path, matches: list[re.Match[str]]) -> list[Entry]:
     if "sample" not in matches[0].re.groupindex:
-        return [
-            Entry(
-                m[0],
-                m["name"],
-                partial(read_array, folder / m[0]),
-                int(m.groupdict().get("top", 0)),
-            )
-            for m in matches
-        ]
+        return [_entry(folder, m[0], m["name"], int(m.groupdict().get("top", 0))) for m in matches]
     batches: dict[tuple[str, str], list[re.Match[str]]] = {}
     for match in sorted(matches, key=lambda match: int(match["sample"])):
         batches.setdefault((match["name"], match[0][match.end("dims") :]), []).append(match)
