@@ -163,7 +163,8 @@ def _coarser(
     affected = weighted.intersection(name for row in rows for name in row.group)
     compared = [row for row in forward.rows if row.name in weighted and row.status != "skipped"]
     is_explained = all(row.cause and row.cause.kind != "float16" for row in rows)
-    if is_explained or 2 * len(affected) < len(compared):
+    lacks_digits = any(suspect.ruling.is_too_coarse for suspect in forward.suspects)
+    if is_explained or lacks_digits or 2 * len(affected) < len(compared):
         return
     _, value, entry, _ = forward.suspects[0]
     first, names = forward.comparisons(value, entry.read())[0], list(PRESETS)

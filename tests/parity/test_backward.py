@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+import caffe_py
 from caffe_py.errors import FormatError
 from caffe_py.parity import check_parity
+from caffe_py.parity.writing import write_recording
 
 
 @pytest.fixture
@@ -41,3 +43,14 @@ def test_a_wrong_blob_gradient_is_blamed_on_the_layer_that_wrote_it(check):
 def test_a_dump_without_gradients_is_refused(ssd, caffe_blobs):
     with pytest.raises(FormatError, match="no gradients"):
         ssd.check(caffe_blobs, backward=True)
+
+
+def test_a_top_that_a_later_layer_overwrites_is_seen_as_caffe_sees_it(small, tmp_path):
+    """Caffe's ReLU takes its gradient from the signs that the layer after it has left."""
+    model = small("c Convolution data c", "r ReLU c c", "s Power c c power_param { scale: -1 }")
+    model.deploy.write_text(f"force_backward: true {model.deploy.read_text()}")
+    net = caffe_py.Net(model.deploy, model.weights, caffe_py.TEST)
+    net.blobs["data"].data[...] = model.inputs["data"]
+    write_recording(net, tmp_path / "recorded.npz", model.weights, backward=True)
+    assert not net.params["c"][0].diff.any()
+    assert model.check(tmp_path / "recorded.npz", backward=True).passed

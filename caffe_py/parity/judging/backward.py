@@ -166,7 +166,12 @@ class BackwardCheck:
     def _backward(self, step: Step, feed: _Feed) -> dict[_Gradient, Array]:
         node = self._graph.nodes[step]
         bottoms, tops = run_wired(node, [to_blob(array) for array in feed.values])
-        for top, diff in zip(tops, feed.diffs, strict=True):
+        for value, top, diff in zip(step.outputs, tops, feed.diffs, strict=True):
+            # As in Caffe, backward finds in a top what later in-place layers have left there.
+            if (final := self._graph.final[value]) is not value:
+                left = self._read("top", self._places.get(final))
+                if left and left.array.size == top.count:
+                    top.load(left.array)
             if diff.size != top.count:
                 raise FormatError(f"the reference's gradient has the shape {diff.shape}")
             top.grad = node.layer.xp.asarray(diff.reshape(top.shape))
