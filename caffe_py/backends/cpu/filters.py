@@ -65,8 +65,9 @@ class Filters:
 
     @functools.cached_property
     def _peaks(self) -> list[Array | None]:
-        by_group = (np.split(array, self.groups) for array in (self.weights, self._scale))
-        return list(map(winograd_repair.channel_peaks, *by_group))
+        weights = self.weights.reshape(self.groups, self.per_group, self.channels, -1)
+        scales = self._scale.reshape(self.groups, -1)
+        return [winograd_repair.channel_peaks(weights[i], scales[i]) for i in range(self.groups)]
 
     def pack(self, form: Form) -> Array:
         filters = self.weights.reshape(self.outputs, self.channels, -1)
