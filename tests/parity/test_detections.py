@@ -77,21 +77,30 @@ def test_the_references_boxes_must_keep_the_limits(judge, scores, options, limit
     assert row.status == "failed" and limit in row.own.problem
 
 
-@pytest.mark.parametrize(("kept", "status"), [([0, 1], "ok"), ([0], "inconclusive")])
-def test_noise_may_explain_few_lost_boxes_only(small, rng, kept, status):
-    """Two boxes lie so near the score limit that int8's noise could drop either."""
-    scores = np.float32([0.9, 0.2004, 0.2003])
+@pytest.mark.parametrize(
+    ("preset", "scores", "nms", "kept", "status"),
+    [
+        # Two boxes lie so near the score limit that noise could drop either, but few may go.
+        ("int8", [0.9, 0.2004, 0.2003], 0.6, [0, 1], "ok"),
+        ("int8", [0.9, 0.2004, 0.2003], 0.6, [0], "inconclusive"),
+        # Corners in bfloat16 can be this far off, and those in float16 cannot.
+        ("bfloat16", [0.9, 0.8, 0.7], 0.53, [0, 2], "ok"),
+        ("float16", [0.9, 0.8, 0.7], 0.53, [0, 2], "failed"),
+    ],
+)
+def test_which_lost_boxes_a_precision_explains(small, rng, preset, scores, nms, kept, status):
+    scores = np.float32(scores)
     inputs = {
         "loc": np.zeros((1, 12), np.float32),
         "logits": np.stack([-rng.random(3), np.log(scores / (1 - scores))], 1).reshape(1, -1),
         "priors": np.stack([BOXES.ravel(), np.full(12, 0.1, np.float32)])[None],
     }
-    settings = "num_classes: 2 confidence_threshold: 0.2 nms_param { nms_threshold: 0.6 }"
+    settings = f"num_classes: 2 confidence_threshold: 0.2 nms_param {{ nms_threshold: {nms} }}"
     model = small(
         "conf Sigmoid logits conf",
         f"out DetectionOutput loc,conf,priors out detection_output_param {{ {settings} }}",
         **inputs,
     )
     rows = np.float32([[0, 1, scores[i], *BOXES[i]] for i in kept])
-    row = model.check(inputs | {"out": rows}, preset="int8")["out"]
+    row = model.check(inputs | {"out": rows}, preset=preset)["out"]
     assert row.status == status

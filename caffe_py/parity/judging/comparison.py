@@ -26,7 +26,7 @@ from .values import RoIMeter, ValueMeter
 Meter: TypeAlias = ValueMeter | DetectionMeter
 
 _ROI_COLUMNS = 5
-_ROUNDED_ROWS = 2.0**-9
+_ROUNDED_ROWS = {"float16": 2.0**-11, "bfloat16": 2.0**-9, "int8": 2.0**-9}
 """A port of reduced precision may round its detections once more as it hands them over."""
 
 
@@ -40,7 +40,7 @@ def meter_for(
 ) -> Meter:
     """What measures outputs of this layer against ours, which came from these bottoms."""
     if isinstance(op, ops.Detect):
-        slack = preset.floor.largest + (0 if preset.name == FLOAT32.name else _ROUNDED_ROWS)
+        slack = preset.floor.largest + _ROUNDED_ROWS.get(preset.name, 0)
         return DetectionMeter(ours, node, bottoms, slack)
     if isinstance(op, ops.Propose) and ours.shape[1:] == (_ROI_COLUMNS,):
         return RoIMeter(ours, channels)
