@@ -9,7 +9,7 @@ from caffe_py.maths.local_response import Response, local_response, local_respon
 from caffe_py.plan import ops
 from caffe_py.registry import register
 
-from .support import KeptInput, ShapePreserving, require_image, require_window
+from .support import KeptInput, ShapePreserving, require_window
 
 
 @register("LRN")
@@ -27,7 +27,7 @@ class LRN(ShapePreserving):
         self._input, self._base = KeptInput(), Blob((0,), self.dtype)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        require_image(bottom[0])
+        ops.image(bottom[0].shape)
         super().reshape(bottom, top)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:

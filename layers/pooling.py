@@ -24,7 +24,7 @@ from caffe_py.registry import register
 from caffe_py.runtime import random
 from caffe_py.runtime.device import Array, Shape, array_module
 
-from .support import fit, per_axis, require_image, require_window
+from .support import fit, per_axis, require_window
 
 
 class _Max:
@@ -203,7 +203,7 @@ class SPP(Layer):
         self._shape: Shape = ()
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        num, *_ = require_image(bottom[0])
+        num, *_ = ops.image(bottom[0].shape)
         if bottom[0].shape != self._shape:
             height = self.layer_param.spp_param.pyramid_height
             self._levels = [self._level(bottom[0], 2**level) for level in range(height)]

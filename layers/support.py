@@ -49,10 +49,6 @@ class KeptInput:
         return self._copy.array
 
 
-def require_image(blob: Blob) -> tuple[int, int, int, int]:
-    return ops.image(blob.shape)
-
-
 def require_channels(blob: Blob, channels: int) -> None:
     if blob.shape[1:2] != (channels,):
         raise ShapeError(f"Expected {channels} channels, but found the shape {blob.shape}.")
