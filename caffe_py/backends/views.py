@@ -129,6 +129,27 @@ def window_offsets(x: View, window: Window) -> tuple[Shape, Shape]:
     )
 
 
+class Axis(NamedTuple):
+    """How windows slide along one axis of an image."""
+
+    size: int
+    outputs: int
+    kernel: int
+    stride: int
+    pad: int
+    dilation: int
+    step: int
+
+
+def axes_of(x: View, window: Window, shape: Shape) -> tuple[Axis, Axis]:
+    down, across = map(Axis, x.shape[2:], shape[2:], *window, x.strides[2:])
+    return down, across
+
+
+WINDOW_METHODS = "weighted", "max", "average", "average_inside"
+"""Kernels know them by their positions here."""
+
+
 class Side(NamedTuple):
     """One end of a copy."""
 

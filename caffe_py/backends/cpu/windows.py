@@ -6,7 +6,7 @@ from ...maths.window import LOWEST, Window
 from ...runtime.device import Shape
 from ..buffers import Pointer, ceil_div
 from ..epilogue import Epilogue
-from ..views import View
+from ..views import WINDOW_METHODS, Axis, View, axes_of
 from . import depthwise
 from .copies import channels_last
 from .depthwise import Taps
@@ -16,17 +16,7 @@ from .simd import Vector, at_least, fma, load, store
 from .target import LANES
 from .tasks import Call, inline, variants
 
-WEIGHTED, MAX, AVERAGE, AVERAGE_INSIDE = range(4)
-
-
-class _Axis(NamedTuple):
-    size: int
-    outputs: int
-    kernel: int
-    stride: int
-    pad: int
-    dilation: int
-    step: int
+WEIGHTED, MAX, AVERAGE, AVERAGE_INSIDE = range(len(WINDOW_METHODS))
 
 
 class _Slide(NamedTuple):
@@ -34,8 +24,8 @@ class _Slide(NamedTuple):
     taps: Taps
     x: Pointer
     image_step: int
-    down: _Axis
-    across: _Axis
+    down: Axis
+    across: Axis
     channels: int
     y: Pointer
     y_step: int
@@ -53,7 +43,7 @@ class _Span(NamedTuple):
 
 
 @inline
-def _span(axis: _Axis, output: int, method: int) -> _Span:
+def _span(axis: Axis, output: int, method: int) -> _Span:
     start, first, end = output * axis.stride - axis.pad, 0, axis.kernel
     if start < 0:
         first = -(start // axis.dilation)
@@ -152,8 +142,7 @@ def in_bands(
     """`x` has its channels last, and `y` has even pixels. Only WEIGHTED reads `taps`."""
     if method == WEIGHTED and depthwise.suits(x, window):
         return depthwise.in_bands(x, window, taps, y, lines_per_task)
-    down, across = map(_Axis, x.shape[2:], y.shape[2:], *window, x.strides[2:])
-    source = x.at, x.strides[0], down, across, x.shape[1]
+    source = x.at, x.strides[0], *axes_of(x, window, y.shape), x.shape[1]
     target = y.at, y.strides[3], y.shape[0] * y.shape[2], lines_per_task
     return _KERNELS[method](_Slide(method, taps, *source, *target))
 
@@ -167,7 +156,7 @@ def slide(
     builder.add(ceil_div(lines, per_task), in_bands(x, window, method, taps, y, per_task))
 
 
-def pool(builder: ProgramBuilder, x: View, method: int, window: Window, shape: Shape) -> View:
+def pool(builder: ProgramBuilder, x: View, method: str, window: Window, shape: Shape) -> View:
     y = channels_last(shape)
-    slide(builder, x, window, method, Taps(y.at, 0, y.at, Epilogue()), y)
+    slide(builder, x, window, WINDOW_METHODS.index(method), Taps(y.at, 0, y.at, Epilogue()), y)
     return y

@@ -14,12 +14,11 @@ from ...maths.window import Window
 from ...runtime.device import Array, Device, Shape
 from ..buffers import Buffer, Offsets, Pointer, ceil_div, shared_table, shared_zeros
 from ..epilogue import Epilogue
-from ..views import View
+from ..views import Axis, View, axes_of
 from . import windows
 from .filters import STEP, Filters
 from .jobs import Module
 from .program import QUAD, ProgramBuilder, is_in_quads
-from .windows import Axis, axes_of
 
 _OUTSIDE = 1 << 30
 """A tap so many rows down is outside any image."""

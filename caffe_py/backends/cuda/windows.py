@@ -6,26 +6,15 @@ from ...maths.window import Window
 from ...runtime.device import Shape
 from ..buffers import Pointer, ceil_div
 from ..epilogue import Epilogue
-from ..views import View
+from ..views import WINDOW_METHODS, Axis, View, axes_of
 from .filters import Filters
 from .jobs import Module
 from .program import QUAD, ProgramBuilder
 
-METHODS = ("weighted", "max", "average", "average_inside")
 WARP = 32
 _UNROLLED_TAPS = 49
 _FEW_WINDOWS = 1 << 14
 """A thread for each would leave most of a GPU idle."""
-
-
-class Axis(NamedTuple):
-    size: int
-    outputs: int
-    kernel: int
-    stride: int
-    pad: int
-    dilation: int
-    step: int
 
 
 class Slide(NamedTuple):
@@ -43,11 +32,6 @@ class Slide(NamedTuple):
 
 
 MODULE = Module("windows", Slide)
-
-
-def axes_of(x: View, window: Window, shape: Shape) -> tuple[Axis, Axis]:
-    down, across = map(Axis, x.shape[2:], shape[2:], *window, x.strides[2:])
-    return down, across
 
 
 def slide(
@@ -68,6 +52,11 @@ def slide(
     team = WARP if height * width >= WARP and pixels * quads <= _FEW_WINDOWS else 1
     if team > 1 or height * width > _UNROLLED_TAPS:
         height = width = 0
-    constants = {"METHOD": METHODS.index(method), "TEAM": team, "HEIGHT": height, "WIDTH": width}
+    constants = {
+        "METHOD": WINDOW_METHODS.index(method),
+        "TEAM": team,
+        "HEIGHT": height,
+        "WIDTH": width,
+    }
     builder.add(MODULE.in_threads("slide", job, pixels * quads * team, **constants))
     return y

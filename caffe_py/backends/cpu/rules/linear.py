@@ -17,12 +17,6 @@ from ..dense import multiply
 from ..filters import Filters
 from ..lowering import Lowering, lowers
 
-_POOLING = {
-    "max": windows.MAX,
-    "average": windows.AVERAGE,
-    "average_inside": windows.AVERAGE_INSIDE,
-}
-
 
 @lowers(ops.Convolution, when=is_plain)
 def _convolution(cpu: Lowering, step: FusedStep, op: ops.Convolution) -> Sequence[View]:
@@ -62,4 +56,4 @@ def _dense(cpu: Lowering, step: FusedStep, op: ops.Dense) -> View:
 def _pool(cpu: Lowering, step: FusedStep, op: ops.Pool) -> View:
     x = cpu.input(step)
     window = op.window or Window.whole(x.shape[2:])
-    return windows.pool(cpu.builder, x, _POOLING[op.method], window, step.outputs[0].shape)
+    return windows.pool(cpu.builder, x, op.method, window, step.outputs[0].shape)
