@@ -7,14 +7,15 @@ weight gradient. Weights come in panels of as many columns as a register tile is
 import functools
 from typing import NamedTuple
 
-from ..buffers import Offsets, Pointer, ceil_div, round_up
+from ..buffers import Buffer, Offsets, Pointer, ceil_div, round_up, shared_zeros
 from ..epilogue import Epilogue
+from . import sparse
 from .bfloat16 import dot
 from .epilogue import finish
 from .program import ProgramBuilder
 from .simd import Vector, fma, lanes_of, load, prefetch, store
 from .target import LANES, REGISTERS
-from .tasks import Call, inline, variants
+from .tasks import Call, Kernel, inline, variants
 
 TILE_ROWS = 6
 _RELATIVE_COST = {1: 1.4, 2: 1.0} if REGISTERS == 16 else {1: 1.5, 2: 1.08, 4: 1.0}
@@ -24,6 +25,8 @@ _INPUT_BLOCK = 80_000
 _CACHED_WEIGHTS, _CACHED_INPUT = 70_000, 250_000
 """With fewer weights and more input than this, it is the input that has to be fetched ahead."""
 _READ_AHEAD = 1024
+_SAMPLES = 4
+"""The rows by which a task judges its input."""
 
 _Tile = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 _Rows = tuple[int, int, int, int, int, int]
@@ -55,13 +58,31 @@ class Contraction(NamedTuple):
     epilogue: Epilogue
     x_row_step: int = 0
     """If the rows follow each other evenly."""
+    run: int = 0
+    """If zeros in `x` may be skipped: how many taps at a time are neighbours there."""
 
 
 class _Job(NamedTuple):
     product: Contraction
     rows_per_task: int
     panel_parts: int
-    x_per_task: int = 0
+    x_per_task: int
+    is_done: Pointer
+    """Where a task's sparse kernel tells its dense one."""
+    panels_per_unit: int
+    """Parts consist of whole units."""
+
+
+@inline
+def _share(job: _Job, task: int) -> tuple[int, int, int, int]:
+    """The task's first and last row, its first panel, and the end of its panels."""
+    c, unit = job.product, job.panels_per_unit
+    block, part = divmod(task, job.panel_parts)
+    first, panels = block * job.rows_per_task, c.weights.groups * c.weights.per_group
+    units = -(-panels // unit)
+    start, stop = units * part // job.panel_parts, units * (part + 1) // job.panel_parts
+    last = min(first + job.rows_per_task, c.row_count) - 1
+    return first, last, start * unit, min(stop * unit, panels)
 
 
 @inline
@@ -129,11 +150,11 @@ def multiply_tile(
 
 @inline
 def _contract(job: _Job, task: int, has_pairs: int, like: Vector) -> None:
+    if job.is_done[0]:
+        return
     c = job.product
     depth, width = c.weights.depth, c.weights.width
-    block, part = divmod(task, job.panel_parts)
-    first = block * job.rows_per_task
-    last = min(first + job.rows_per_task, c.row_count) - 1
+    first, last, first_panel, end_of_panels = _share(job, task)
     panels = c.weights.groups * c.weights.per_group
     end_of_tiles = last if (last - first) % TILE_ROWS == 0 else last + 1
     # Between them, the tiles of one panel fetch the next.
@@ -141,7 +162,7 @@ def _contract(job: _Job, task: int, has_pairs: int, like: Vector) -> None:
     pace = min(16, -(-width // tiles))
     if job.x_per_task:  # or, if all stay in the cache, the panels fetch the next task's input
         pace = min(16, -(-job.x_per_task // (panels * tiles * depth)))
-    for panel in range(panels * part // job.panel_parts, panels * (part + 1) // job.panel_parts):
+    for panel in range(first_panel, end_of_panels):
         group, column = divmod(panel, c.weights.per_group)
         x, y = c.x + group * c.x_group_step, c.y + (group * c.y_group_step + column * width)
         ahead = c.weights.at + (panel + 1) * depth * width
@@ -177,15 +198,89 @@ def _contract(job: _Job, task: int, has_pairs: int, like: Vector) -> None:
 _KERNELS = variants(_contract, False, True)
 
 
+@inline
+def _is_sparse(c: Contraction, first: int, last: int) -> bool:
+    nonzero = 0
+    for sample in range(_SAMPLES):
+        x = c.x + c.rows[first + (last - first) * (2 * sample + 1) // (2 * _SAMPLES)]
+        for k in range(0, c.weights.depth, c.run):
+            for i in range(0, c.run, sparse.BLOCK):
+                bits = sparse.nonzero_bits(x + c.taps[k + i], min(sparse.BLOCK, c.run - i))
+                nonzero += sparse.count_bits(bits)
+    return nonzero < sparse.MOST_NONZERO * _SAMPLES * c.weights.depth
+
+
+@inline
+def _column(c: Contraction, column: int) -> Pointer:
+    lane = column % c.weights.width
+    return c.weights.at + ((column - lane) * c.weights.depth + lane)
+
+
+@Kernel
+def _contract_sparse(job: _Job, task: int, like: Vector) -> None:
+    """The sums wait in `y` from one block of taps to the next."""
+    c = job.product
+    depth, width = c.weights.depth, c.weights.width
+    first, last, first_panel, end_of_panels = _share(job, task)
+    job.is_done[0] = _is_sparse(c, first, last)
+    if not job.is_done[0]:
+        return
+    final, pace = end_of_panels * width - sparse.QUARTER, sparse.BLOCK // (last + 1 - first) + 1
+    for o0 in range(first_panel * width, final + 1, sparse.COLUMNS):
+        o1, o2 = min(o0 + sparse.QUARTER, final), min(o0 + 2 * sparse.QUARTER, final)
+        o3 = min(o0 + 3 * sparse.QUARTER, final)
+        panels = _column(c, o0), _column(c, o1), _column(c, o2), _column(c, o3)
+        bias = c.bias + o0, c.bias + o1, c.bias + o2, c.bias + o3
+        k = 0
+        while k < depth:
+            count, x = min(sparse.BLOCK, c.run - k % c.run), c.x + c.taps[k]
+            weights, is_last = sparse.shifted(panels, k * width), k + count == depth
+            fetched, ahead = 0, sparse.COLUMNS * depth if is_last else (k + count) * width
+            bits = sparse.nonzero_bits(x + c.rows[first], count)
+            next_bits = sparse.nonzero_bits(x + c.rows[min(first + 1, last)], count)
+            for row in range(first, last + 1):
+                later_bits = sparse.nonzero_bits(x + c.rows[min(row + 2, last)], count)
+                for _ in range(pace if fetched < sparse.BLOCK else 0):
+                    sparse.fetch(sparse.shifted(panels, ahead + fetched * width))
+                    fetched += 1
+                y = sparse.shifted((c.y + o0, c.y + o1, c.y + o2, c.y + o3), row * c.y_row_step)
+                sums = sparse.load_sums(y if k else bias)
+                sums = sparse.add_terms(sums, bits, x + c.rows[row], weights, width)
+                if is_last:
+                    e, (s0, s1, s2, s3) = c.epilogue, sums
+                    s0, s1 = finish(e, s0, row, o0), finish(e, s1, row, o1)
+                    sums = s0, s1, finish(e, s2, row, o2), finish(e, s3, row, o3)
+                sparse.store_sums(y, sums)
+                bits, next_bits = next_bits, later_bits
+            k += count
+
+
 def cycles(rows: int, depth: int, columns: int) -> float:
     """About how long one core takes."""
     return round_up(rows, TILE_ROWS) * (depth + 4) * round_up(columns, LANES) / (2 * LANES)
 
 
-def in_bands(product: Contraction, rows_per_task: int) -> Call:
-    """Each task computes all columns of its rows."""
+def _panels_per_unit(product: Contraction) -> int:
+    """More than 1 if zeros may be skipped."""
     weights = product.weights
-    return _KERNELS[weights.has_pairs](_Job(product, rows_per_task, 1), weights.width)
+    suits = product.run >= sparse.BLOCK // 2 and product.row_count > 1 and weights.groups == 1
+    is_wide = weights.width > LANES and weights.per_group * weights.width >= 0.75 * sparse.COLUMNS
+    return sparse.COLUMNS // weights.width if suits and is_wide else 1
+
+
+def _calls(
+    product: Contraction, rows_per_task: int, parts: int = 1, x_per_task: int = 0
+) -> list[Call]:
+    unit, weights = _panels_per_unit(product), product.weights
+    is_done = Pointer(Buffer(1, is_private=True)) if unit > 1 else shared_zeros(1)
+    job = _Job(product, rows_per_task, parts, x_per_task, is_done, unit)
+    dense = _KERNELS[weights.has_pairs](job, weights.width)
+    return [_contract_sparse(job), dense] if unit > 1 else [dense]
+
+
+def in_bands(product: Contraction, rows_per_task: int) -> list[Call]:
+    """Each task computes all columns of its rows."""
+    return _calls(product, rows_per_task)
 
 
 def contract(builder: ProgramBuilder, product: Contraction) -> None:
@@ -202,12 +297,13 @@ def contract(builder: ProgramBuilder, product: Contraction) -> None:
     blocks = ceil_div(rows, max(block // weights.depth, 8 * TILE_ROWS))
     if weights.groups == 1:
         blocks = max(blocks, min(tasks, rows // max(panels * weights.width // 4, 4 * TILE_ROWS)))
+    units = ceil_div(panels, _panels_per_unit(product))
+    if blocks * units < 8 * builder.threads and units % builder.threads and tasks > 1:
+        blocks = round_up(blocks, builder.threads)
     rows_per_task = round_up(ceil_div(rows, blocks), TILE_ROWS)
-    parts = min(ceil_div(tasks, ceil_div(rows, rows_per_task)), panels)
-    job = _Job(product, rows_per_task, parts, streams_input * product.x_row_step * rows_per_task)
-    builder.add(
-        ceil_div(rows, rows_per_task) * parts, _KERNELS[weights.has_pairs](job, weights.width)
-    )
+    blocks = ceil_div(rows, rows_per_task)
+    parts, x_per_task = min(ceil_div(tasks, blocks), units), product.x_row_step * rows_per_task
+    builder.add(blocks * parts, *_calls(product, rows_per_task, parts, streams_input * x_per_task))
 
 
 @functools.cache

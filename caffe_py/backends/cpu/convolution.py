@@ -141,6 +141,12 @@ def padded_for(builder: ProgramBuilder, x: View, window: Window, size: Shape, pl
     return x
 
 
+def _run_of(x: View, window: Window, channels: int) -> int:
+    """How many of a window's values are neighbours in `x`, if it can be read by vectors."""
+    is_dense = window_offsets(x, window)[1][1] == channels
+    return x.has_channels_last * channels * (window.kernel[1] if is_dense else 1)
+
+
 def _direct(
     builder: ProgramBuilder, x: View, filters: Filters, window: Window, epilogue: Epilogue, y: View
 ) -> None:
@@ -149,20 +155,21 @@ def _direct(
         x, panels = bfloat16.in_pairs(builder, x), filters.pairs
     channels = x.shape[1] // filters.groups
     x = padded_for(builder, x, window, (h, w), planar=x.shape[1] < 8 and x.strides[1] != 1)
-    window_steps, tap_steps = window_offsets(x, window)
+    weights, (window_steps, tap_steps) = panels(), window_offsets(x, window)
     product = Contraction(
         x=x.at,
         rows=offsets((n, h, w), window_steps),
         taps=offsets((*window.kernel, channels), (*tap_steps, x.strides[1])),
         x_group_step=channels * x.strides[1],
         row_count=n * h * w,
-        weights=panels(),
+        weights=weights,
         bias=filters.packed(Form("bias")),
         y=y.at,
         y_row_step=y.strides[3],
         y_group_step=y.shape[1] // filters.groups,
         epilogue=epilogue,
         x_row_step=(x.pixel_step or 0) * (window.kernel == window.stride == (1, 1)),
+        run=_run_of(x, window, channels) if filters.are_finite and not weights.has_pairs else 0,
     )
     if not x.producers:
         contraction.contract(builder, product)
@@ -170,5 +177,5 @@ def _direct(
         pixels = x.at.buffer.size // x.strides[3]
         builder.count_work(contraction.cycles(n * h * w, filters.channels, filters.outputs))
         builder.add(
-            ceil_div(n * h * w, pixels), *x.producers, contraction.in_bands(product, pixels)
+            ceil_div(n * h * w, pixels), *x.producers, *contraction.in_bands(product, pixels)
         )

@@ -368,7 +368,7 @@ def convolve(
     tasks = ceil_div(tiling.count, per_task)
     surveyed, survey = winograd_repair.survey(x, plain.peaks, tasks)
     if is_chained:
-        builder.add(tasks, spread, survey, contraction.in_bands(product, per_task), gather)
+        builder.add(tasks, spread, survey, *contraction.in_bands(product, per_task), gather)
     else:
         builder.add(tasks, spread, survey)
         contraction.contract(builder, product)
