@@ -129,6 +129,8 @@ def multiply_tile(
     panel_step: int,
     ahead: Pointer,
     pace: int,
+    x_ahead: Pointer,
+    x_pace: int,
     has_pairs: int,
 ) -> _Tile:
     """Add to each row's total. Meanwhile, memory is fetched from `ahead` on, `pace` at a time."""
@@ -138,7 +140,8 @@ def multiply_tile(
     for k in range(depth):
         tap, weights = taps[k], load(panel + k * panel_step, y0)
         prefetch(ahead)
-        ahead += pace
+        prefetch(x_ahead)
+        ahead, x_ahead = ahead + pace, x_ahead + x_pace
         y0 = _add_product(has_pairs, x0[tap], weights, y0)
         y1 = _add_product(has_pairs, x1[tap], weights, y1)
         y2 = _add_product(has_pairs, x2[tap], weights, y2)
@@ -160,14 +163,13 @@ def _contract(job: _Job, task: int, has_pairs: int, like: Vector) -> None:
     # Between them, the tiles of one panel fetch the next.
     tiles = (last - first) // TILE_ROWS + 1
     pace = min(16, -(-width // tiles))
-    if job.x_per_task:  # or, if all stay in the cache, the panels fetch the next task's input
-        pace = min(16, -(-job.x_per_task // (panels * tiles * depth)))
+    x_pace = min(16, -(-job.x_per_task // (c.weights.per_group * tiles * depth)))
     for panel in range(first_panel, end_of_panels):
         group, column = divmod(panel, c.weights.per_group)
         x, y = c.x + group * c.x_group_step, c.y + (group * c.y_group_step + column * width)
         ahead = c.weights.at + (panel + 1) * depth * width
-        if job.x_per_task:
-            ahead = c.x + (c.rows[last] + panel * tiles * depth * pace)
+        x_ahead = x + (c.rows[first] + column * tiles * depth * x_pace)
+        x_ahead += c.x_group_step if c.weights.groups > 1 else job.x_per_task
         for row in range(first, end_of_tiles, TILE_ROWS):
             p0, p1, p2, p3, p4, p5 = rows = tile_rows(row, last)
             b, at = load(c.bias + panel * width, like), c.weights.at + panel * depth * width
@@ -182,9 +184,11 @@ def _contract(job: _Job, task: int, has_pairs: int, like: Vector) -> None:
                 lanes_of(like),
                 ahead,
                 pace,
+                x_ahead,
+                x_pace,
                 has_pairs,
             )
-            ahead += depth * pace
+            ahead, x_ahead = ahead + depth * pace, x_ahead + depth * x_pace
             _emit(c, y, p0, panel * width, y0)
             _emit(c, y, p1, panel * width, y1)
             _emit(c, y, p2, panel * width, y2)
@@ -303,7 +307,7 @@ def contract(builder: ProgramBuilder, product: Contraction) -> None:
     rows_per_task = round_up(ceil_div(rows, blocks), TILE_ROWS)
     blocks = ceil_div(rows, rows_per_task)
     parts, x_per_task = min(ceil_div(tasks, blocks), units), product.x_row_step * rows_per_task
-    builder.add(blocks * parts, *_calls(product, rows_per_task, parts, streams_input * x_per_task))
+    builder.add(blocks * parts, *_calls(product, rows_per_task, parts, (streams_input or weights.groups > 1) * x_per_task))
 
 
 @functools.cache

@@ -99,7 +99,7 @@ def _sum_pixels(job: _Job, task: int, like: Vector) -> None:
                 if line >= width:
                     ahead, pace = x + (p.rows[row] + following), x_step
                 t0, t1, t2, t3, t4, t5 = multiply_tile(
-                    totals, x, p.rows, rows, pixels, depth, y, p.y_step, ahead, pace, False
+                    totals, x, p.rows, rows, pixels, depth, y, p.y_step, ahead, pace, y, 0, False
                 )
                 store(sums + r0 * width, t0)
                 store(sums + r1 * width, t1)

@@ -21,7 +21,7 @@ from . import contraction, winograd_repair
 from .contraction import TILE_ROWS, Contraction, Panels
 from .epilogue import finish
 from .program import ProgramBuilder
-from .simd import Vector, at_least, fma, load, local_vectors, store, zeros
+from .simd import Vector, at_least, fma, load, local_vectors, prefetch, store, zeros
 from .target import LANES
 from .tasks import Kernel, inline
 
@@ -181,6 +181,9 @@ def _transform_patch(job: _Input, x: Pointer, top: int, left: int, target: Point
         for j in range(6):
             _evaluate(source + j * across, down, half + j * LANES, 6 * LANES)
         for i in range(6):
+            ahead = corner + (i * row_step + 6 * pixel_step + 4 * channel)
+            for line in range(0, 4 * LANES, 16):
+                prefetch(ahead + line)
             planes = target + (6 * i * plane_step + channel)
             _evaluate(half + 6 * i * LANES, LANES, planes, plane_step)
 
@@ -360,6 +363,7 @@ def convolve(
         y_row_step=after.tile_step,
         y_group_step=after.plane_step,
         epilogue=Epilogue(),
+        x_row_step=before.tile_step,
     )
     is_pooled = y.shape[2:] != (tiling.height, tiling.width)
     gather = _transform_output(
