@@ -181,7 +181,7 @@ def _transform_patch(job: _Input, x: Pointer, top: int, left: int, target: Point
         for j in range(6):
             _evaluate(source + j * across, down, half + j * LANES, 6 * LANES)
         for i in range(6):
-            ahead = corner + (i * row_step + 6 * pixel_step + 4 * channel)
+            ahead = corner + (i * row_step + 6 * pixel_step + 4 * channel)  # the next tile's
             for line in range(0, 4 * LANES, 16):
                 prefetch(ahead + line)
             planes = target + (6 * i * plane_step + channel)
@@ -264,6 +264,8 @@ def _write_row(job: _Output, half: Pointer, pixel: int, columns: int, channel: i
     bias, dilation = load(job.bias + channel), job.tiling.dilation
     y, step = job.y + (pixel * job.pixel_step + channel), dilation * job.pixel_step
     y0, y1, y2, y3 = _interpolate(half, LANES, job.tiling.size)
+    for next_tile in range(4, 8):
+        prefetch(y + next_tile * step)
     store(y, finish(job.epilogue, y0 + bias, pixel, channel))
     if columns > 1:
         store(y + step, finish(job.epilogue, y1 + bias, pixel + dilation, channel))
