@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 from ..runtime.device import Array, address_of
 from ..runtime.pixels import ALIGNMENT, aligned_zeros
@@ -44,12 +44,18 @@ class Pointer:
 
     if TYPE_CHECKING:  # in compiled code
 
-        def __getitem__(self, index: int) -> Any: ...
-        def __setitem__(self, index: int, value: Any) -> None: ...
+        def __getitem__(self, index: SupportsIndex) -> Any: ...
+        def __setitem__(self, index: SupportsIndex, value: Any) -> None: ...
 
 
 class Offsets(Pointer):
     """A table of int32."""
+
+    __slots__ = ()
+
+
+class Keys(Pointer):
+    """A table of int64, each in the room of two values."""
 
     __slots__ = ()
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from ..runtime.device import Shape
+from ..runtime.device import Array, Shape
 from .buffers import Buffer, Pointer
 from .views import View, row_major
 
@@ -20,6 +20,8 @@ class Builder(ABC):
     def __init__(self) -> None:
         self.externals: list[Buffer] = []
         self.label = ""
+        self.fetch_rows: Callable[[], Array | None] = lambda: None
+        """Set by a step whose number of rows is known only after it has run."""
 
     @abstractmethod
     def image(self, shape: Shape) -> View:
@@ -39,6 +41,11 @@ class Builder(ABC):
         if reshaped is None:
             reshaped = row_major(shape, self.copy(view, row_major(view.shape)).at.buffer)
         return reshaped
+
+    def contiguous(self, x: View) -> Pointer:
+        """All values in Caffe's order."""
+        flat = self.reshape(x, (x.count,))
+        return (flat if flat.strides == (1,) else self.copy(flat, row_major(flat.shape))).at
 
     def with_channels_last(self, image: View) -> View:
         return image if image.has_channels_last else self.copy(image, self.image(image.shape))

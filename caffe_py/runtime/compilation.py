@@ -132,7 +132,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 def shared_sources() -> list[Path]:
     """The files whose code, constants or tuples' layouts are compiled into another's kernels."""
     package = Path(__file__).parents[1]
-    layouts = (f"backends/{name}.py" for name in ("epilogue", "pointwise", "views"))
+    layouts = (f"backends/{name}.py" for name in ("detection", "epilogue", "pointwise", "views"))
     patterns = *layouts, "backends/cpu/**/*.py", "maths/*.py", "training/augment/geometry.py"
     return sorted(path for pattern in patterns for path in package.glob(pattern))
 

@@ -158,7 +158,6 @@ def _contract(job: _Job, task: int, has_pairs: int, like: Vector) -> None:
     c = job.product
     depth, width = c.weights.depth, c.weights.width
     first, last, first_panel, end_of_panels = _share(job, task)
-    panels = c.weights.groups * c.weights.per_group
     end_of_tiles = last if (last - first) % TILE_ROWS == 0 else last + 1
     # Between them, the tiles of one panel fetch the next.
     tiles = (last - first) // TILE_ROWS + 1
@@ -307,7 +306,10 @@ def contract(builder: ProgramBuilder, product: Contraction) -> None:
     rows_per_task = round_up(ceil_div(rows, blocks), TILE_ROWS)
     blocks = ceil_div(rows, rows_per_task)
     parts, x_per_task = min(ceil_div(tasks, blocks), units), product.x_row_step * rows_per_task
-    builder.add(blocks * parts, *_calls(product, rows_per_task, parts, (streams_input or weights.groups > 1) * x_per_task))
+    builder.add(
+        blocks * parts,
+        *_calls(product, rows_per_task, parts, (streams_input or weights.groups > 1) * x_per_task),
+    )
 
 
 @functools.cache

@@ -67,11 +67,12 @@ class ProgramBuilder(Builder):
 
     def build(self) -> "Program":
         team = max(min(self.threads, self.cycles // _CYCLES_PER_THREAD), 1)
-        return Program(self.steps, self.externals, team)
+        return Program(self, team)
 
 
 class Program:
-    def __init__(self, steps: Sequence[Batch], externals: Sequence[Buffer], team: int) -> None:
+    def __init__(self, builder: ProgramBuilder, team: int) -> None:
+        steps, externals, self._fetch_rows = builder.steps, builder.externals, builder.fetch_rows
         words: list[int] = []
         pointers: list[tuple[int, Buffer]] = []
         calls: list[tuple[int, int]] = []
@@ -106,10 +107,11 @@ class Program:
         self.nbytes = sum(table.nbytes for table in tables if table is not None)
         self.nbytes += 2 * self._unbound.nbytes + _BYTES_OF_OBJECTS
 
-    def run(self, *externals: Array) -> None:
+    def run(self, *externals: Array) -> Array | None:
         """Run on contiguous float32 arrays of the sizes that the program was built for."""
         if len(self._steps):
             run_steps(self._steps, self._calls, self._jobs(externals))
+        return self._fetch_rows()
 
     def time_steps(self, *externals: Array) -> list[tuple[str, float]]:
         """Run, and return each step's label and seconds."""

@@ -1,13 +1,18 @@
 """Heaps of scored indices, for taking the best few of many without sorting them all.
 
 A key is an int64 that holds a float32 score and an index. A higher score makes a higher key, and so
-does a lower index at the same score. Heaps are the rows of one array, each with its best key first.
+does a lower index at the same score. A heap has its best key first.
 """
+
+from typing import TypeAlias
 
 import numpy as np
 
 from ...runtime.compilation import jit_part
 from ...runtime.device import Array
+from ..buffers import Keys
+
+Heap: TypeAlias = Array | Keys
 
 NO_KEY = -(1 << 63)
 """Below every key."""
@@ -28,28 +33,28 @@ def index_of(key: int) -> int:
 
 
 @jit_part
-def heapify(heaps: Array, row: int, size: int) -> None:
+def heapify(heap: Heap, size: int) -> None:
     for place in range(size // 2 - 1, -1, -1):
-        _sink(heaps, row, size, place, heaps[row, place])
+        _sink(heap, size, place, heap[place])
 
 
 @jit_part
-def replace_best(heaps: Array, row: int, size: int, key: int) -> int:
+def replace_best(heap: Heap, size: int, key: int) -> int:
     """Put `key` in place of the best one, or only remove that if it is NO_KEY; return the size."""
     if key == NO_KEY:
         size -= 1
-        key = heaps[row, size]
-    _sink(heaps, row, size, np.int64(0), key)
+        key = heap[size]
+    _sink(heap, size, np.int64(0), key)
     return size
 
 
 @jit_part
-def _sink(heaps: Array, row: int, size: int, place: int | np.int64, key: int) -> None:
+def _sink(heap: Heap, size: int, place: int | np.int64, key: int) -> None:
     while 2 * place + 1 < size:
         left, right = 2 * place + 1, min(2 * place + 2, size - 1)
-        child = left + (heaps[row, right] > heaps[row, left])
-        if heaps[row, child] <= key:
+        child = left + (heap[right] > heap[left])
+        if heap[child] <= key:
             break
-        heaps[row, place] = heaps[row, child]
+        heap[place] = heap[child]
         place = child
-    heaps[row, place] = key
+    heap[place] = key

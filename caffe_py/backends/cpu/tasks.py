@@ -8,11 +8,12 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar, get_type_hints
 
+import numpy as np
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
 from ...runtime.compilation import BARE_PART, compile_procedure
-from ..buffers import Buffer, Offsets, Pointer
+from ..buffers import Buffer, Keys, Offsets, Pointer
 from .simd import F32, FLOATS, I64, zeros
 from .target import LANES
 
@@ -70,7 +71,7 @@ def pack(job: tuple[Any, ...], words: list[int], pointers: list[tuple[int, Buffe
         elif isinstance(field, Pointer):
             pointers.append((len(words), field.buffer))
             words += (field.buffer.address + 4 * field.offset, 4 * field.drift)
-        elif isinstance(field, float):
+        elif isinstance(field, float | np.float32):
             words += struct.unpack("q", struct.pack("d", field))
         elif isinstance(field, tuple):
             pack(field, words, pointers)
@@ -80,7 +81,8 @@ def pack(job: tuple[Any, ...], words: list[int], pointers: list[tuple[int, Buffe
 
 def _numba_type(annotation: Any) -> Any:
     simple = {int: types.intp, bool: types.intp, float: types.float32, Pointer: FLOATS}
-    simple[Offsets] = types.CPointer(types.int32)
+    simple |= {Offsets: types.CPointer(types.int32), Keys: types.CPointer(types.int64)}
+    simple[np.float32] = types.float32
     if annotation in simple:
         return simple[annotation]
     fields = [_numba_type(field) for field in get_type_hints(annotation).values()]

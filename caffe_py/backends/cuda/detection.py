@@ -6,10 +6,10 @@ import numpy as np
 
 from ...maths.suppression import Rules
 from ..buffers import Buffer, Offsets, Pointer
+from ..detection import Predictions
 from .jobs import THREADS, Module
 from .program import ProgramBuilder
 
-COLUMNS = 7
 _KEY, _BOX, _FOUND = 2, 4, 5
 """The sizes of the kernels' types, in values."""
 
@@ -27,21 +27,6 @@ class Nms(NamedTuple):
     suppression: Suppression
     worst: Pointer
     survives: Offsets
-
-
-class Predictions(NamedTuple):
-    """Contiguous, and laid out as for `suppression.detect`. One variance may serve all priors."""
-
-    offsets: Pointer
-    scores: Pointer
-    priors: Pointer
-    variances: Pointer
-    images: int
-    count: int  # type: ignore[assignment]
-    classes: int
-    box_classes: int
-    prior_sets: int
-    variance_rows: int
 
 
 class Detection(NamedTuple):

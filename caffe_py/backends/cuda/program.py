@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import LimitError
 from ...runtime import device
 from ...runtime.device import Array, Device, Shape, address_of
-from ..buffers import Buffer, Pointer, lifetimes_of, place_in_arena, round_up
+from ..buffers import Buffer, lifetimes_of, place_in_arena, round_up
 from ..builder import Builder
 from ..views import View, by_pixel
 from ..workspace import current_workspace
@@ -43,8 +43,6 @@ class ProgramBuilder(Builder):
         super().__init__()
         self.gpu = device.current()
         self.steps: list[tuple[str, Launch]] = []
-        self.fetch_rows: Callable[[], Array | None] = lambda: None
-        """Set by a step whose number of rows is known only after it has run."""
 
     def image(self, shape: Shape) -> View:
         return by_pixel(shape, round_up(shape[1], QUAD))
@@ -59,13 +57,6 @@ class ProgramBuilder(Builder):
     def with_even_pixels(self, image: View) -> View:
         is_ready = image.pixel_step and is_in_quads(image)
         return image if is_ready else self.copy(image, self.image(image.shape))
-
-    def contiguous(self, x: View) -> Pointer:
-        """All values in Caffe's order."""
-        flat = self.reshape(x, (x.count,))
-        if flat.strides != (1,):
-            flat = self.copy(flat, View(Pointer(Buffer(x.count)), flat.shape, (1,)))
-        return flat.at
 
     def add(self, launch: Launch) -> None:
         if (size := max(buffer.size for buffer in buffers_of(launch.job))) > _MOST_VALUES:

@@ -12,6 +12,7 @@ from ...runtime.device import Array
 from .. import lowering, moving
 from ..buffers import Buffer, Pointer, constant, round_up
 from ..deconvolution import deconvolve
+from ..detection import COLUMNS, has_one_stage, predictions_of
 from ..epilogue import Epilogue, epilogue_for, padded_table, per_channel
 from ..fusion import FusedStep, Plan
 from ..linear import has_whole_phases, is_plain
@@ -146,18 +147,10 @@ def _local_response(gpu: Lowering, step: FusedStep, op: ops.LocalResponse) -> Vi
     return y
 
 
-@lowers(ops.Detect, when=lambda op, *inputs: len(inputs) < ops.REFINEDET_INPUTS)
+@lowers(ops.Detect, when=has_one_stage)
 def _detect(gpu: Lowering, step: FusedStep, op: ops.Detect) -> View:
-    builder, rules, classes = gpu.builder, op.rules(*step.input_shapes), op.param.num_classes
-    offsets, scores, priors = (builder.contiguous(gpu.views[value]) for value in step.inputs[:3])
-    images, count = step.inputs[0].shape[0], step.inputs[2].shape[2] // 4
-    is_encoded = op.param.variance_encoded_in_target
-    variances = per_channel(1.0, 4) if is_encoded else priors + 4 * count
-    sizes = images, count, classes, 1 if op.param.share_location else classes
-    given = detection.Predictions(
-        offsets, scores, priors, variances, *sizes, 1, 1 if is_encoded else count
-    )
-    shape = images, detection.rows_per_image(count, classes, rules), detection.COLUMNS
+    builder, rules, given = gpu.builder, op.rules(*step.input_shapes), predictions_of(gpu, step, op)
+    shape = given.images, detection.rows_per_image(given.count, given.classes, rules), COLUMNS
     table = builder.gpu.xp.empty(shape, np.float32)
     y = row_major(step.outputs[0].shape, Buffer(contents=table))
     detection.detect(builder, given, rules, y.at)

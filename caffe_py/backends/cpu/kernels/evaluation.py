@@ -5,7 +5,7 @@ import numpy as np
 from ....maths import matching
 from ....runtime.compilation import jit, jit_part
 from ....runtime.device import Array
-from .nms import Box, box_at, box_iou
+from ..boxes import Box, box_at, box_iou
 
 
 @matching.judge.on("cpu")

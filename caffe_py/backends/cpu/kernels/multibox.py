@@ -7,8 +7,8 @@ from ....maths.matching import IGNORED, UNMATCHED
 from ....runtime.compilation import jit, jit_part
 from ....runtime.device import Array
 from ....runtime.threads import parallel_for
+from ..boxes import box_at, box_iou
 from ..ranking import NO_KEY, heapify, index_of, key_of, replace_best
-from .nms import box_at, box_iou
 
 _LEAST_OVERLAP = 1e-6
 
@@ -91,14 +91,13 @@ def hardest(losses: Array, eligible: Array, quotas: Array) -> Array:
 def _pick_hardest(
     start: int, stop: int, losses: Array, eligible: Array, quotas: Array, picked: Array
 ) -> None:
-    heaps = np.empty((1, losses.shape[1]), np.int64)
-    only = len(heaps) - 1
+    heap = np.empty(losses.shape[1], np.int64)
     for row in range(start, stop):
         size = 0
         for i in range(losses.shape[1]):
-            heaps[only, size] = key_of(losses[row, i], i)
+            heap[size] = key_of(losses[row, i], i)
             size += eligible[row, i]
-        heapify(heaps, only, size)
+        heapify(heap, size)
         for _ in range(min(quotas[row], size)):
-            picked[row, index_of(heaps[only, 0])] = True
-            size = replace_best(heaps, only, size, NO_KEY)
+            picked[row, index_of(heap[0])] = True
+            size = replace_best(heap, size, NO_KEY)

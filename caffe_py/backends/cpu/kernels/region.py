@@ -12,7 +12,7 @@ from ....maths.truths import Truths
 from ....runtime.compilation import jit, jit_part, jit_sums
 from ....runtime.device import Array
 from ....runtime.threads import parallel_for
-from .nms import Box, box_iou
+from ..boxes import Box, box_iou
 
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _OBJECTNESS, _CLASSES = 4, 5

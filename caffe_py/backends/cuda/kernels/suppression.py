@@ -6,8 +6,9 @@ from ....maths import suppression
 from ....maths.suppression import Rules
 from ....runtime.device import Array, array_module
 from ...buffers import Buffer, Offsets, Pointer
+from ...detection import COLUMNS, Predictions
 from .. import detection
-from ..detection import COLUMNS, Nms, Predictions, Suppression
+from ..detection import Nms, Suppression
 from ..jobs import THREADS
 from ..program import Program, ProgramBuilder
 
@@ -36,8 +37,8 @@ def detect(offsets: Array, scores: Array, priors: Array, variances: Array, rules
     if not rows.size:
         return rows
     arrays = [xp.ascontiguousarray(a) for a in (offsets, scores, priors, variances, rows)]
-    moves, ratings, anchors, factors, target = (Pointer(builder.external()) for _ in arrays)
-    sizes = images, count, classes, offsets.shape[2], len(priors), count
-    detection.detect(builder, Predictions(moves, ratings, anchors, factors, *sizes), rules, target)
+    *pointers, target = (Pointer(builder.external()) for _ in arrays)
+    given = Predictions.given(pointers, offsets.shape, scores.shape, priors.shape)
+    detection.detect(builder, given, rules, target)
     Program(builder).run_once(*arrays)
     return rows[rows[:, 1] >= 0]
