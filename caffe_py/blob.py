@@ -157,11 +157,14 @@ class Blob:
         """The values on the host, for reading only."""
         return self._shaped(self.data_memory.read(device.CPU))
 
+    def writable_host_array(self) -> Array:
+        return self._shaped(self.data_memory.write(device.CPU))
+
     def load(self, values: Array) -> None:
         """Replace all values from a host array with as many."""
         if self.count == self.data_memory.size:
             self.data_memory.initializer = None
-        self._shaped(self.data_memory.write(device.CPU))[...] = values.reshape(self.shape)
+        self.writable_host_array()[...] = values.reshape(self.shape)
 
     def _shaped(self, flat: Array) -> Array:
         return flat[: self.count].reshape(self.shape)

@@ -10,7 +10,7 @@ from ..plan import ops, passes
 from ..plan.graph import Graph, Step, Value
 
 _POINTWISE = Window((1, 1), (1, 1), (0, 0), (1, 1))
-_HALVING = Window((2, 2), (2, 2), (0, 0), (1, 1))
+HALVING = Window((2, 2), (2, 2), (0, 0), (1, 1))
 
 
 @dataclass(eq=False)
@@ -97,7 +97,7 @@ def _is_plain_sum(op: ops.Op) -> bool:
 
 
 def _is_halving(op: ops.Op) -> bool:
-    return isinstance(op, ops.Pool) and (op.method, op.window) == ("max", _HALVING)
+    return isinstance(op, ops.Pool) and (op.method, op.window) == ("max", HALVING)
 
 
 def _is_pointwise(op: ops.Op) -> bool:

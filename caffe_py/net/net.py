@@ -143,7 +143,7 @@ class Net(NetIndex):
         elif start is None and self._runs_fast:
             path = self._fast_path.prefix(last)
         for name, values in inputs.items():
-            self.blobs[name].data[...] = values
+            self.blobs[name].writable_host_array()[...] = values
         self._run(path, first, last, keep=[self.blobs[name] for name in blobs or ()])
         return {name: self.blobs[name].data for name in wanted}
 

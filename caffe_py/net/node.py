@@ -78,6 +78,12 @@ class Node:
         if self._weighted_counts:
             self._store_loss_weights(most=_EAGER_WEIGHTS)
 
+    def resume_shapes(self, bottom_shapes: list[Shape], top_shapes: list[Shape]) -> None:
+        """Those of an earlier `reshape`, without asking the layer. `forward` will ask it."""
+        self.bottom_shapes, self.top_shapes = bottom_shapes, top_shapes
+        for blob, shape in zip(self.top, top_shapes, strict=True):
+            blob.reshape(*shape)
+
     def _store_loss_weights(self, most: int = limits.BLOB_ELEMENTS) -> None:
         for i, count in self._weighted_counts.items():
             # Caffe keeps a loss weight in the top's gradient, where scripts may change it.

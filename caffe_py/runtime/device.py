@@ -3,7 +3,9 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ctypes import c_size_t
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,7 +26,7 @@ class Device:
     activate: Callable[[], object] = lambda: None
     """Points the calling thread at this device."""
 
-    @property
+    @cached_property
     def is_gpu(self) -> bool:
         return self.xp is not np
 
@@ -130,8 +132,10 @@ def array_module(array: Array) -> Any:
 
 def address_of(array: Any) -> int:
     """Of an array's first value, in the memory of its device."""
-    address: int = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
-    return address
+    if not isinstance(array, np.ndarray):
+        return int(array.data.ptr)
+    # NumPy's ABI has it right after the object's header. `array.ctypes` takes ten times as long.
+    return c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def to_host(array: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import limits
-from .device import Array, Shape
+from .device import Array, Shape, address_of
 from .kernels import Kernel
 
 ALIGNMENT = 16
@@ -19,7 +19,7 @@ _FEWEST_CHANNELS = 8
 def aligned_zeros(size: int) -> Array:
     limits.require_memory(4 * size)
     raw = np.zeros(size + ALIGNMENT + _SLACK, np.float32)
-    return raw[-raw.ctypes.data // 4 % ALIGNMENT :][:size]
+    return raw[-address_of(raw) // 4 % ALIGNMENT :][:size]
 
 
 def suits(shape: Shape, dtype: DTypeLike) -> bool:

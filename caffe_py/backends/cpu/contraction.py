@@ -133,14 +133,15 @@ def multiply_tile(
     x_pace: int,
     has_pairs: int,
 ) -> _Tile:
-    """Add to each row's total. Meanwhile, memory is fetched from `ahead` on, `pace` at a time."""
+    """Add to each row's total. Meanwhile, two runs of memory are fetched, each at its pace."""
     x0, x1, x2 = x + starts[rows[0]], x + starts[rows[1]], x + starts[rows[2]]
     x3, x4, x5 = x + starts[rows[3]], x + starts[rows[4]], x + starts[rows[5]]
     y0, y1, y2, y3, y4, y5 = totals
     for k in range(depth):
         tap, weights = taps[k], load(panel + k * panel_step, y0)
-        prefetch(ahead)
-        prefetch(x_ahead)
+        if lanes_of(y0) > LANES:  # a narrow tile has no loads to spare
+            prefetch(ahead)
+            prefetch(x_ahead)
         ahead, x_ahead = ahead + pace, x_ahead + x_pace
         y0 = _add_product(has_pairs, x0[tap], weights, y0)
         y1 = _add_product(has_pairs, x1[tap], weights, y1)

@@ -4,6 +4,7 @@ from ...maths.window import Window
 from ...runtime.device import Shape
 from ..buffers import Buffer, Pointer, ceil_div, round_up
 from ..epilogue import Epilogue
+from ..fusion import HALVING
 from ..views import View, offsets, window_offsets
 from . import bfloat16, contraction, windows, winograd
 from .contraction import Contraction
@@ -12,6 +13,7 @@ from .depthwise import Taps
 from .filters import Filters, Form
 from .program import ProgramBuilder
 from .target import LANES
+from .tasks import Call
 
 _CYCLES_PER_COLD_WEIGHT = 1.0
 """What it costs a core to read a weight that is not in its caches."""
@@ -39,8 +41,14 @@ def convolve(
         return _with_gaps(builder, x, filters, window, shape)
     in_pairs = builder.uses_bfloat16 and _gains_by_pairs(filters)
     tiling = None if filters.is_depthwise else _worthwhile_tiling(filters, window, shape, in_pairs)
+    pooled = (*shape[:2], ceil_div(shape[2], 2), ceil_div(shape[3], 2))
     if tiling and may_pool and tiling.size != 3 and tiling.dilation == 1:
-        shape = (*shape[:2], ceil_div(shape[2], 2), ceil_div(shape[3], 2))
+        shape = pooled
+    elif may_pool and not (tiling or in_pairs or x.producers):
+        band = _band(builder, channels_last(shape, filters.width), multiple=2)
+        if band and (shape[0] == 1 or shape[2] % 2 == 0):
+            product = _product(builder, x, filters, window, epilogue, band)
+            return _halved(builder, product, band, channels_last(pooled))
     fits = home and (home.at.buffer.has_room or filters.outputs % filters.width == 0)
     y = home if home and fits and home.shape == shape else channels_last(shape, filters.width)
     if filters.is_depthwise:
@@ -74,16 +82,42 @@ def convolve_on_demand(
 
     A large output never exists whole: the reader's tasks make the lines that they need.
     """
-    y = channels_last(shape)
-    lines = max(_BAND // y.strides[2], ceil_div(_BAND_PIXELS, shape[3]))
-    if shape[0] * shape[2] < 6 * builder.threads * lines or not filters.allow_shortcuts:
+    y = _band(builder, channels_last(shape))
+    if not (y and filters.allow_shortcuts):
         return convolve(builder, x, filters, window, shape)
-    band = lines * y.strides[2]
-    y = y._replace(at=Pointer(Buffer(band, is_private=True), drift=-band))
-    x = builder.with_channels_last(x)
+    x, lines = builder.with_channels_last(x), _pixels(y) // shape[3]
     return y._replace(
         producers=(windows.in_bands(x, window, windows.WEIGHTED, _taps(filters), y, lines),)
     )
+
+
+def _band(builder: ProgramBuilder, image: View, multiple: int = 1) -> View | None:
+    """A large image, of which each task holds only its own lines."""
+    (n, _, h, w), row_step = image.shape, image.strides[2]
+    lines = round_up(max(_BAND // row_step, ceil_div(_BAND_PIXELS, w)), multiple)
+    if n * h < 6 * builder.threads * lines:
+        return None
+    size = lines * row_step
+    return image._replace(at=Pointer(Buffer(size, is_private=True), drift=-size))
+
+
+def _halved(builder: ProgramBuilder, product: Contraction, band: View, y: View) -> View:
+    """Each task pools the lines that it has just convolved."""
+    lines = _pixels(band) // band.shape[3] // 2
+    pool = windows.in_bands(band, HALVING, windows.MAX, windows.NO_TAPS, y, lines)
+    builder.add(ceil_div(y.shape[0] * y.shape[2], lines), *_in_bands(builder, product, band), pool)
+    return y
+
+
+def _pixels(band: View) -> int:
+    return band.at.buffer.size // band.strides[3]
+
+
+def _in_bands(builder: ProgramBuilder, product: Contraction, band: View) -> list[Call]:
+    weights = product.weights
+    columns = weights.per_group * weights.width
+    builder.count_work(contraction.cycles(product.row_count, weights.depth, columns))
+    return contraction.in_bands(product, _pixels(band))
 
 
 def _taps(filters: Filters) -> Taps:
@@ -150,13 +184,25 @@ def _run_of(x: View, window: Window, channels: int) -> int:
 def _direct(
     builder: ProgramBuilder, x: View, filters: Filters, window: Window, epilogue: Epilogue, y: View
 ) -> None:
-    (n, _, h, w), panels = y.shape, filters.panels
     if builder.uses_bfloat16 and _gains_by_pairs(filters):
-        x, panels = bfloat16.in_pairs(builder, x), filters.pairs
-    channels = x.shape[1] // filters.groups
+        x = bfloat16.in_pairs(builder, x)
+    product = _product(builder, x, filters, window, epilogue, y)
+    if x.producers:
+        tasks = ceil_div(product.row_count, _pixels(x))
+        builder.add(tasks, *x.producers, *_in_bands(builder, product, x))
+    else:
+        contraction.contract(builder, product)
+
+
+def _product(
+    builder: ProgramBuilder, x: View, filters: Filters, window: Window, epilogue: Epilogue, y: View
+) -> Contraction:
+    """`x` has half the channels if they are in pairs."""
+    (n, _, h, w), channels = y.shape, x.shape[1] // filters.groups
+    weights = filters.panels() if channels == filters.channels else filters.pairs()
     x = padded_for(builder, x, window, (h, w), planar=x.shape[1] < 8 and x.strides[1] != 1)
-    weights, (window_steps, tap_steps) = panels(), window_offsets(x, window)
-    product = Contraction(
+    window_steps, tap_steps = window_offsets(x, window)
+    return Contraction(
         x=x.at,
         rows=offsets((n, h, w), window_steps),
         taps=offsets((*window.kernel, channels), (*tap_steps, x.strides[1])),
@@ -171,11 +217,3 @@ def _direct(
         x_row_step=(x.pixel_step or 0) * (window.kernel == window.stride == (1, 1)),
         run=_run_of(x, window, channels) if filters.are_finite and not weights.has_pairs else 0,
     )
-    if not x.producers:
-        contraction.contract(builder, product)
-    else:
-        pixels = x.at.buffer.size // x.strides[3]
-        builder.count_work(contraction.cycles(n * h * w, filters.channels, filters.outputs))
-        builder.add(
-            ceil_div(n * h * w, pixels), *x.producers, *contraction.in_bands(product, pixels)
-        )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.device import Array, Shape
+from ...runtime.device import Array, Shape, address_of
 from ...runtime.threads import get_num_threads
 from ..buffers import Buffer, lifetimes_of, padded_size, place_in_arena
 from ..builder import Builder
@@ -121,8 +121,7 @@ class Program:
         return list(zip(self.labels, np.diff(moments).tolist(), strict=True))
 
     def _jobs(self, externals: Sequence[Array]) -> Array:
-        addresses = (external.ctypes.data for external in externals)
-        bases = [0, current_workspace().arena(self._arena_size), *addresses]
+        bases = [0, current_workspace().arena(self._arena_size), *map(address_of, externals)]
         bound_to, jobs = self._bound
         if bases != bound_to:
             jobs = self._unbound.copy()

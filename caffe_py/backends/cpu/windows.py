@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...maths.window import LOWEST, Window
 from ...runtime.device import Shape
-from ..buffers import Pointer, ceil_div
+from ..buffers import Pointer, ceil_div, shared_zeros
 from ..epilogue import Epilogue
 from ..views import WINDOW_METHODS, Axis, View, axes_of
 from . import depthwise
@@ -17,6 +17,7 @@ from .target import LANES
 from .tasks import Call, inline, variants
 
 WEIGHTED, MAX, AVERAGE, AVERAGE_INSIDE = range(len(WINDOW_METHODS))
+NO_TAPS = Taps(shared_zeros(1), 0, shared_zeros(1), Epilogue())
 
 
 class _Slide(NamedTuple):
@@ -158,5 +159,5 @@ def slide(
 
 def pool(builder: ProgramBuilder, x: View, method: str, window: Window, shape: Shape) -> View:
     y = channels_last(shape)
-    slide(builder, x, window, WINDOW_METHODS.index(method), Taps(y.at, 0, y.at, Epilogue()), y)
+    slide(builder, x, window, WINDOW_METHODS.index(method), NO_TAPS, y)
     return y

@@ -23,6 +23,8 @@ from ..wiring import check_size
 from .skipped import FusedPass, SkippedBlobs
 from .sources import Sources
 
+_MOST_KNOWN_SIZES = 64
+
 
 def _backend(device: Device) -> Backend:
     name = f"caffe_py.backends.{'cuda' if device.is_gpu else 'cpu'}.rules"
@@ -60,6 +62,8 @@ class Segment:
         self._outside = list(self._trace.inputs)
         self._ranks = [blob.ndim for blob in self._outside]
         self._shapes: list[Shape] = []
+        self._known_shapes: dict[tuple[Shape, ...], list[tuple[list[Shape], list[Shape]]]] = {}
+        """Each layer's bottoms and tops, for sizes that recur as in an image pyramid."""
         written = self._trace.written
         required = {m for m in written if m in read_later or m in self._input_memories}
         has_rows = self._trace.layers[-1].op.rows_axis is not None
@@ -115,19 +119,35 @@ class Segment:
         if self._rows and last.layer.describe(last.bottom, last.top) is None:
             return None  # it has been told to save its results
         shapes = [blob.shape for blob in self._outside]
+        weights_changed = self._sources.weights_changed()
+        if weights_changed:
+            self._known_shapes.clear()
         if shapes != self._shapes or self.skipped.shapes_are_stale:
             self.skipped.shapes_are_stale = True
-            for node in self.nodes:
-                node.reshape()
-            blobs = (blob for node in self.nodes for blob in (*node.bottom, *node.top))
-            if [len(shape) for shape in shapes] != self._ranks or not all(b.count for b in blobs):
+            if not self._reshape(shapes):
                 return None
             self._shapes, self.skipped.shapes_are_stale = shapes, False
-        if self._sources.weights_changed():
+        if weights_changed:
             self._describe()
         if (wanted := self.skipped.wanted()) != self._wanted:
             self._plan_for(wanted)
         return self._programs.get((get_num_threads(), *shapes), self._lower)
+
+    def _reshape(self, shapes: list[Shape]) -> bool:
+        """Carry the inputs' shapes through the layers, and tell whether a program can take them."""
+        if known := self._known_shapes.get(key := tuple(shapes)):
+            for node, (bottom_shapes, top_shapes) in zip(self.nodes, known, strict=True):
+                node.resume_shapes(bottom_shapes, top_shapes)
+            return True
+        for node in self.nodes:
+            node.reshape()
+        blobs = (blob for node in self.nodes for blob in (*node.bottom, *node.top))
+        if [len(shape) for shape in shapes] != self._ranks or not all(b.count for b in blobs):
+            return False
+        if len(self._known_shapes) == _MOST_KNOWN_SIZES:
+            self._known_shapes.clear()
+        self._known_shapes[key] = [(node.bottom_shapes, node.top_shapes) for node in self.nodes]
+        return True
 
     def _plan_for(self, wanted: Set[Memory]) -> None:
         self._wanted = None  # in case of an interrupt
