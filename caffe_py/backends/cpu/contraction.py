@@ -25,8 +25,6 @@ _INPUT_BLOCK = 80_000
 _CACHED_WEIGHTS, _CACHED_INPUT = 70_000, 250_000
 """With fewer weights and more input than this, it is the input that has to be fetched ahead."""
 _READ_AHEAD = 1024
-_SAMPLES = 4
-"""The rows by which a task judges its input."""
 
 _Tile = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 _Rows = tuple[int, int, int, int, int, int]
@@ -59,7 +57,7 @@ class Contraction(NamedTuple):
     x_row_step: int = 0
     """If the rows follow each other evenly."""
     run: int = 0
-    """If zeros in `x` may be skipped: how many taps at a time are neighbours there."""
+    """How many taps at a time are neighbours in `x`, if it can be read in whole vectors."""
 
 
 class _Job(NamedTuple):
@@ -202,61 +200,38 @@ def _contract(job: _Job, task: int, has_pairs: int, like: Vector) -> None:
 _KERNELS = variants(_contract, False, True)
 
 
-@inline
-def _is_sparse(c: Contraction, first: int, last: int) -> bool:
-    nonzero = 0
-    for sample in range(_SAMPLES):
-        x = c.x + c.rows[first + (last - first) * (2 * sample + 1) // (2 * _SAMPLES)]
-        for k in range(0, c.weights.depth, c.run):
-            for i in range(0, c.run, sparse.BLOCK):
-                bits = sparse.nonzero_bits(x + c.taps[k + i], min(sparse.BLOCK, c.run - i))
-                nonzero += sparse.count_bits(bits)
-    return nonzero < sparse.MOST_NONZERO * _SAMPLES * c.weights.depth
-
-
-@inline
-def _column(c: Contraction, column: int) -> Pointer:
-    lane = column % c.weights.width
-    return c.weights.at + ((column - lane) * c.weights.depth + lane)
-
-
 @Kernel
 def _contract_sparse(job: _Job, task: int, like: Vector) -> None:
     """The sums wait in `y` from one block of taps to the next."""
-    c = job.product
-    depth, width = c.weights.depth, c.weights.width
+    c, nonzero = job.product, 0
+    at, depth, width = c.weights.at, c.weights.depth, lanes_of(like)
     first, last, first_panel, end_of_panels = _share(job, task)
-    job.is_done[0] = _is_sparse(c, first, last)
-    if not job.is_done[0]:
-        return
-    final, pace = end_of_panels * width - sparse.QUARTER, sparse.BLOCK // (last + 1 - first) + 1
-    for o0 in range(first_panel * width, final + 1, sparse.COLUMNS):
-        o1, o2 = min(o0 + sparse.QUARTER, final), min(o0 + 2 * sparse.QUARTER, final)
-        o3 = min(o0 + 3 * sparse.QUARTER, final)
-        panels = _column(c, o0), _column(c, o1), _column(c, o2), _column(c, o3)
-        bias = c.bias + o0, c.bias + o1, c.bias + o2, c.bias + o3
-        k = 0
+    for sample in range(1, 2 * sparse.SAMPLES, 2):
+        x = c.x + c.rows[first + (last - first) * sample // (2 * sparse.SAMPLES)]
+        for k in range(0, depth, c.run):
+            nonzero += sparse.count_nonzero(x + c.taps[k], c.run)
+    job.is_done[0] = is_sparse = nonzero < sparse.MOST_NONZERO * sparse.SAMPLES * depth
+    for column in range(first_panel * width, is_sparse * end_of_panels * width, sparse.COLUMNS):
+        columns, k = sparse.quarters_from(column, end_of_panels * width), 0
+        y, start = sparse.in_rows(c.y, columns, c.y_row_step), sparse.in_rows(c.bias, columns, 0)
         while k < depth:
-            count, x = min(sparse.BLOCK, c.run - k % c.run), c.x + c.taps[k]
-            weights, is_last = sparse.shifted(panels, k * width), k + count == depth
-            fetched, ahead = 0, sparse.COLUMNS * depth if is_last else (k + count) * width
-            bits = sparse.nonzero_bits(x + c.rows[first], count)
-            next_bits = sparse.nonzero_bits(x + c.rows[min(first + 1, last)], count)
-            for row in range(first, last + 1):
-                later_bits = sparse.nonzero_bits(x + c.rows[min(row + 2, last)], count)
-                for _ in range(pace if fetched < sparse.BLOCK else 0):
-                    sparse.fetch(sparse.shifted(panels, ahead + fetched * width))
-                    fetched += 1
-                y = sparse.shifted((c.y + o0, c.y + o1, c.y + o2, c.y + o3), row * c.y_row_step)
-                sums = sparse.load_sums(y if k else bias)
-                sums = sparse.add_terms(sums, bits, x + c.rows[row], weights, width)
-                if is_last:
-                    e, (s0, s1, s2, s3) = c.epilogue, sums
-                    s0, s1 = finish(e, s0, row, o0), finish(e, s1, row, o1)
-                    sums = s0, s1, finish(e, s2, row, o2), finish(e, s3, row, o3)
-                sparse.store_sums(y, sums)
-                bits, next_bits = next_bits, later_bits
-            k += count
+            end = k + min(sparse.BLOCK, c.run - k % c.run)
+            ahead = at + (sparse.COLUMNS * depth if end == depth else end * width)
+            sparse.add_block(
+                c.x + c.taps[k],
+                c.rows,
+                first,
+                last,
+                end - k,
+                sparse.in_panels(at + k * width, columns, depth, width),
+                sparse.in_panels(ahead, columns, depth, width),
+                start,
+                y,
+                columns,
+                c.epilogue,
+                end == depth,
+            )
+            k, start = end, y
 
 
 def cycles(rows: int, depth: int, columns: int) -> float:
@@ -267,9 +242,9 @@ def cycles(rows: int, depth: int, columns: int) -> float:
 def _panels_per_unit(product: Contraction) -> int:
     """More than 1 if zeros may be skipped."""
     weights = product.weights
-    suits = product.run >= sparse.BLOCK // 2 and product.row_count > 1 and weights.groups == 1
-    is_wide = weights.width > LANES and weights.per_group * weights.width >= 0.75 * sparse.COLUMNS
-    return sparse.COLUMNS // weights.width if suits and is_wide else 1
+    is_plain = weights.groups == 1 and not weights.has_pairs
+    suits = is_plain and product.run >= sparse.BLOCK // 2 and product.row_count > 1
+    return sparse.panels_per_unit(weights.per_group, weights.width) if suits else 1
 
 
 def _calls(
@@ -279,7 +254,7 @@ def _calls(
     is_done = Pointer(Buffer(1, is_private=True)) if unit > 1 else shared_zeros(1)
     job = _Job(product, rows_per_task, parts, x_per_task, is_done, unit)
     dense = _KERNELS[weights.has_pairs](job, weights.width)
-    return [_contract_sparse(job), dense] if unit > 1 else [dense]
+    return [_contract_sparse(job, weights.width), dense] if unit > 1 else [dense]
 
 
 def in_bands(product: Contraction, rows_per_task: int) -> list[Call]:

@@ -215,5 +215,5 @@ def _product(
         y_group_step=y.shape[1] // filters.groups,
         epilogue=epilogue,
         x_row_step=(x.pixel_step or 0) * (window.kernel == window.stride == (1, 1)),
-        run=_run_of(x, window, channels) if filters.are_finite and not weights.has_pairs else 0,
+        run=_run_of(x, window, channels),
     )

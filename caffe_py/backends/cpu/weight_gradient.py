@@ -12,17 +12,18 @@ import numpy as np
 
 from ...maths.window import Window
 from ...runtime.device import Array, Shape
-from ..buffers import Buffer, Offsets, Pointer, ceil_div, round_up
-from ..epilogue import per_channel
+from ..buffers import Buffer, Offsets, Pointer, ceil_div, round_up, shared_zeros
+from ..epilogue import Epilogue, per_channel
 from ..views import View, offsets, window_offsets
-from . import calls, contraction, packing, winograd, winograd_repair
+from . import calls, contraction, packing, sparse, winograd, winograd_repair
 from .contraction import TILE_ROWS, multiply_tile, tile_rows
 from .convolution import padded_for
+from .copies import Steps, copy_block
 from .packing import Layout
 from .program import ProgramBuilder
-from .simd import Vector, load, store
+from .simd import Vector, load, prefetch, store
 from .target import LANES
-from .tasks import Kernel
+from .tasks import Kernel, inline
 
 _RUN = 128
 """The pixels of a panel that stay in the first-level cache while the rows pass."""
@@ -53,6 +54,8 @@ class _Product(NamedTuple):
     width: int
     row_count: int
     pixel_count: int
+    x_step: int = 0
+    """If the rows are a pixel's channels, and the pixels follow each other evenly."""
     adds: bool = False
     """Whether to go on from what `sums` holds."""
 
@@ -63,28 +66,93 @@ class _Job(NamedTuple):
     panel_blocks: int
     row_blocks: int
     rows_per_block: int
+    panels_per_unit: int
+    is_done: Pointer
+    """Where a task's sparse kernel tells its dense one."""
+
+
+@inline
+def _share(job: _Job, task: int) -> tuple[Pointer, int, int, int, int, int, int]:
+    """The part's sums, the first and last row, and the start and stop of pixels and of panels."""
+    p, unit = job.product, job.panels_per_unit
+    rest, row_block = divmod(task, job.row_blocks)
+    part, block = divmod(rest, job.panel_blocks)
+    panels, first = p.groups * p.per_group, row_block * job.rows_per_block
+    units = -(-panels // unit)
+    return (
+        p.sums + part * panels * p.row_count * p.width,
+        first,
+        min(first + job.rows_per_block, p.row_count) - 1,
+        p.pixel_count * part // job.parts,
+        p.pixel_count * (part + 1) // job.parts,
+        units * block // job.panel_blocks * unit,
+        min(units * (block + 1) // job.panel_blocks * unit, panels),
+    )
+
+
+class _Sparse(NamedTuple):
+    job: _Job
+    block: Pointer
+    """A block of pixels, in a row for each channel."""
+    block_rows: Offsets
+    zeros: Pointer
+    epilogue: Epilogue = Epilogue()
+
+
+@Kernel
+def _sum_sparse(s: _Sparse, task: int, like: Vector) -> None:
+    p, nonzero = s.job.product, 0
+    sums, first, last, start, stop, first_panel, end_of_panels = _share(s.job, task)
+    x, rows, end = p.x + first, last + 1 - first, end_of_panels * p.width
+    for sample in range(1, 2 * sparse.SAMPLES, 2):
+        pixel = start + (stop - start) * sample // (2 * sparse.SAMPLES)
+        nonzero += sparse.count_nonzero(x + pixel * p.x_step, rows)
+    s.job.is_done[0] = is_sparse = nonzero < sparse.MOST_NONZERO * sparse.SAMPLES * rows
+    for k in range(start, is_sparse * stop, sparse.BLOCK):
+        count, y = min(sparse.BLOCK, stop - k), p.y + k * p.y_step
+        copy_block(x + k * p.x_step, s.block, rows, count, Steps(1, p.x_step, sparse.BLOCK, 1))
+        for pixel in range(k + count, k + 2 * count):
+            for line in range(0, rows, 16):
+                prefetch(x + (pixel * p.x_step + line))
+        for column in range(first_panel * p.width, end, sparse.COLUMNS):
+            columns = sparse.quarters_from(column, end)
+            ahead = sparse.COLUMNS
+            if column + ahead >= end:
+                ahead = count * p.y_step + first_panel * p.width - column
+            target = sparse.in_panels(sums + first * p.width, columns, p.row_count, p.width)
+            sparse.add_block(
+                s.block,
+                s.block_rows,
+                0,
+                rows - 1,
+                count,
+                sparse.in_rows(y, columns, p.y_step),
+                sparse.in_rows(y + ahead, columns, p.y_step),
+                target if k > start else sparse.in_rows(s.zeros, columns, 0),
+                target,
+                columns,
+                s.epilogue,
+                False,
+            )
 
 
 @Kernel
 def _sum_pixels(job: _Job, task: int, like: Vector) -> None:
+    if job.is_done[0]:
+        return
     p, width = job.product, job.product.width
-    rest, row_block = divmod(task, job.row_blocks)
-    part, block = divmod(rest, job.panel_blocks)
-    panels, first = p.groups * p.per_group, row_block * job.rows_per_block
-    last = min(first + job.rows_per_block, p.row_count) - 1
-    start, stop = p.pixel_count * part // job.parts, p.pixel_count * (part + 1) // job.parts
+    all_sums, first, last, start, stop, first_panel, end_of_panels = _share(job, task)
     runs = -(-(stop - start) // _RUN)
     for run in range(runs):
         k = start + (stop - start) * run // runs
         depth = start + (stop - start) * (run + 1) // runs - k
         pixels, following = p.pixels + k, p.pixels[min(k + depth, p.pixel_count - 1)]
         x_step = p.pixels[min(k + 1, p.pixel_count - 1)] - p.pixels[k]
-        first_panel = panels * block // job.panel_blocks
-        for panel in range(first_panel, panels * (block + 1) // job.panel_blocks):
+        for panel in range(first_panel, end_of_panels):
             group, column = divmod(panel, p.per_group)
             x = p.x + group * p.x_group_step
             y = p.y + (group * p.y_group_step + k * p.y_step + column * width)
-            sums = p.sums + (part * panels + panel) * p.row_count * width
+            sums = all_sums + panel * p.row_count * width
             for row in range(first, last + 1, TILE_ROWS):
                 r0, r1, r2, r3, r4, r5 = rows = tile_rows(row, last)
                 totals = like, like, like, like, like, like
@@ -114,10 +182,18 @@ def _add_step(builder: ProgramBuilder, p: _Product, parts: int) -> None:
     tasks = builder.tasks_for(contraction.cycles(p.row_count, p.pixel_count, panels * p.width))
     blocks = max(ceil_div(min(tasks, 4 * builder.threads), parts), 1)
     blocks = max(blocks, ceil_div(panels * p.width * p.row_count, _TASK_VALUES))
+    unit = sparse.panels_per_unit(panels, p.width) if p.x_step and p.groups == 1 else 1
     panel_blocks = min(blocks, max(p.groups, ceil_div(panels, 4)))
-    rows = round_up(ceil_div(p.row_count, ceil_div(blocks, panel_blocks)), TILE_ROWS)
-    job = _Job(p, parts, panel_blocks, ceil_div(p.row_count, rows), rows)
-    builder.add(parts * panel_blocks * job.row_blocks, _sum_pixels(job, p.width))
+    rows = ceil_div(p.row_count, ceil_div(blocks, panel_blocks))
+    rows = round_up(rows, TILE_ROWS if unit == 1 else 16)
+    is_done = Pointer(Buffer(1, is_private=True)) if unit > 1 else shared_zeros(1)
+    job = _Job(p, parts, panel_blocks, ceil_div(p.row_count, rows), rows, unit, is_done)
+    kernels = [_sum_pixels(job, p.width)]
+    if unit > 1:
+        block = Pointer(Buffer(rows * sparse.BLOCK, is_private=True))
+        block_rows, zeros = offsets((rows,), (sparse.BLOCK,)), shared_zeros(panels * p.width)
+        kernels.insert(0, _sum_sparse(_Sparse(job, block, block_rows, zeros)))
+    builder.add(parts * panel_blocks * job.row_blocks, *kernels)
 
 
 def add_weight_gradient(x: Array, y: Array, window: Window, groups: int, gradient: Array) -> None:
@@ -157,6 +233,7 @@ def _directly(
         width=layout.width,
         row_count=taps * channels,
         pixel_count=n * h * w,
+        x_step=(x.pixel_step or 0) * (window.kernel == window.stride == (1, 1)),
     )
     _add_step(builder, product, parts)
     packing.add_unpacked(builder, layout, product.sums, parts, None, gradient.at)
