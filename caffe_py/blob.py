@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import SupportsIndex
 
@@ -203,3 +204,12 @@ class Blob:
     @property
     def width(self) -> int:
         return self.nchw[3]
+
+
+def sections(whole: Array, axis: int, parts: Iterable[Blob]) -> Iterator[tuple[Blob, Array]]:
+    """Each part, with the view of `whole` that it corresponds to."""
+    start = 0
+    for part in parts:
+        stop = start + part.shape[axis]
+        yield part, whole[(*[slice(None)] * axis, slice(start, stop))]
+        start = stop

@@ -4,13 +4,14 @@ import enum
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol, TypeAlias
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from .blob import Blob
 from .maths.fillers import Filler
-from .plan.ops import Activation, Op, Weight
+from .maths.window import Window
+from .plan.ops import Op, Weight
 from .proto import caffe_pb2
 from .proto.caffe_pb2 import FillerParameter, LayerParameter
 from .runtime import device
@@ -83,11 +84,15 @@ Sums: TypeAlias = Callable[[], tuple[Array, Array]]
 """Gives each channel's Σ dy and Σ dy·(x - center)."""
 
 
+@runtime_checkable
 class ChannelMap(Protocol):
     """y = (x - center)·scale + shift, with a vector of each along the channels."""
 
     uses_batch: bool
-    """Whether those depend on x."""
+    """Whether those depend on x, as a `Standardizer`'s may."""
+
+    def gain(self) -> Array:
+        """The a of `derivative`."""
 
     def coefficients(self, x: Array) -> tuple[Array, Array, Array]:
         """The three vectors. Each forward pass asks once."""
@@ -97,6 +102,25 @@ class ChannelMap(Protocol):
 
         Each backward pass asks once, and so it adds to the parameters' gradients too.
         """
+
+
+@runtime_checkable
+class Standardizer(ChannelMap, Protocol):
+    """Its center is the mean, and its scale 1 / sqrt(variance + eps). It learns nothing."""
+
+    eps: float
+
+    def take_moments(self, mean: Array, variance: Array, count: int) -> None:
+        """In place of `coefficients`, if the batch has been measured elsewhere."""
+
+
+class MaxPooler(Protocol):
+    window: Window
+    cells: Array | None
+    """Where the last forward pass found each maximum."""
+
+    def new_cells(self, y: Array) -> Array:
+        """Make `cells` an array like `y`, to be filled."""
 
 
 class _ArrayModule:
@@ -137,7 +161,7 @@ class Layer:
     def __init_subclass__(cls, **options: Any) -> None:
         """A subclass that adds anything may compute something else, and inherits no operator."""
         super().__init_subclass__(**options)
-        for method in ("describe", "chain_link"):
+        for method in ("describe", "training_form"):
             describer = next(each for each in cls.__mro__ if method in vars(each))
             later = cls.__mro__[: cls.__mro__.index(describer)]
             adds = any(not name.startswith("__") for each in later for name in vars(each))
@@ -208,8 +232,8 @@ class Layer:
         """
         return None
 
-    def chain_link(self, bottom: Blobs) -> ChannelMap | Activation | None:
-        """What `forward` and `backward` both do, if they can be fused with their neighbours'."""
+    def training_form(self, bottom: Blobs) -> Op | ChannelMap | MaxPooler | None:
+        """What `forward` and `backward` both do, if it is something that `net/training_path` runs."""
         return None
 
     def multiply_adds(self, bottom: Blobs, top: Blobs) -> int:

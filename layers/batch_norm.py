@@ -79,6 +79,7 @@ class BatchNorm(_Standardizing):
         param = self.layer_param.batch_norm_param
         stated = param.HasField("use_global_stats")
         self.uses_batch = not (param.use_global_stats if stated else self.phase == TEST)
+        self.eps = param.eps
         self.channels = (*bottom[0].shape, 1, 1)[1]
         for size in (self.channels, self.channels, 1):
             self.add_parameter((size,))
@@ -96,17 +97,22 @@ class BatchNorm(_Standardizing):
 
     def coefficients(self, x: Array) -> tuple[Array, Array, Array]:
         if self.uses_batch:
-            self.mean, variance = moments(self._grouped(x))
-            self._accumulate(self.mean, variance, x.size // max(self.channels, 1))
+            self.take_moments(*moments(self._grouped(x)), x.size // max(self.channels, 1))
         else:
-            self.mean, variance = _averages(*(blob.array for blob in self.blobs))
-        self.inverse_deviation = (variance + self.layer_param.batch_norm_param.eps) ** -0.5
+            self._standardize_by(*_averages(*(blob.array for blob in self.blobs)))
         return self.mean, self.inverse_deviation, self.xp.zeros_like(self.mean)
 
-    def chain_link(self, bottom: Blobs) -> ChannelMap:
+    def _standardize_by(self, mean: Array, variance: Array) -> None:
+        self.mean, self.inverse_deviation = mean, (variance + self.eps) ** -0.5
+
+    def gain(self) -> Array:
+        return self.inverse_deviation
+
+    def training_form(self, bottom: Blobs) -> ChannelMap:
         return self
 
-    def _accumulate(self, mean: Array, variance: Array, count: int) -> None:
+    def take_moments(self, mean: Array, variance: Array, count: int) -> None:
+        self._standardize_by(mean, variance)
         unbiased = variance * (count / (count - 1) if count > 1 else 1)
         for blob, addition in zip(self.blobs, (mean, unbiased, 1), strict=True):
             total = blob.writable_array()
@@ -117,7 +123,7 @@ class BatchNorm(_Standardizing):
         if self.uses_batch or bottom[0].ndim < 2:
             return None
         mean, variance = _averages(*(blob.host_array() for blob in self.blobs))
-        return ops.BatchNorm.of(mean, variance, self.layer_param.batch_norm_param.eps)
+        return ops.BatchNorm.of(mean, variance, self.eps)
 
 
 def _averages(means: Array, variances: Array, weight: Array) -> tuple[Array, Array]:

@@ -131,13 +131,15 @@ class Convolution(_Windowed, Operation):
             dy = self._batched(target.strided_grad if self._is_image else target.grad)
             if any(self.param_propagate_down[1:]):
                 planes = dy.reshape(*dy.shape[:2], math.prod(dy.shape[2:]))
-                self.blobs[1].grad += sums(planes, planes, self.xp.zeros_like(self.blobs[1].grad))[
-                    0
-                ]
+                totals, _ = sums(planes, planes, self.xp.zeros_like(self.blobs[1].grad))
+                self.blobs[1].grad += totals
             if self.param_propagate_down[0]:
                 self._add_weight_gradient(x, dy)
             if wanted:  # in the layout that the layer before chose
                 self._apply_transposed(dy, self._batched(source.new_grad(has_channels_last(x))))
+
+    def training_form(self, bottom: Blobs) -> ops.Op | None:
+        return self.op if self._is_image and len(bottom) == 1 else None
 
     def _apply(self, x: Array, bias: Array | None, y: Array) -> None:
         convolve(x, self.blobs[0].array, bias, self.window, self.groups, y)
@@ -156,7 +158,7 @@ class ConvolutionDepthwise(Convolution):
     def _groups(self) -> int:
         return self.channels
 
-    describe = Convolution.describe
+    describe, training_form = Convolution.describe, Convolution.training_form
 
 
 @register("Deconvolution", "CuDNNDeconvolution")

@@ -66,6 +66,9 @@ class EltwiseSum(_Eltwise):
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Eltwise("sum", self.coefficients)
 
+    def training_form(self, bottom: Blobs) -> ops.Op | None:
+        return self.describe(bottom, bottom) if set(self.coefficients) == {1} else None
+
 
 class EltwiseProduct(_Eltwise):
     def forward(self, bottom: Blobs, top: Blobs) -> None:

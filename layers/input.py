@@ -50,3 +50,6 @@ class Split(Layer):
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Identity(copies=len(top))
+
+    def training_form(self, bottom: Blobs) -> ops.Op:
+        return ops.Identity(copies=len(self.layer_param.top))

@@ -9,7 +9,7 @@ import numpy as np
 
 from caffe_py.blob import Blob
 from caffe_py.errors import ModelError
-from caffe_py.layer import Blobs, Layer, between, exactly
+from caffe_py.layer import Blobs, Layer, MaxPooler, between, exactly
 from caffe_py.maths.columns import unfold
 from caffe_py.maths.pooling import average_pool, average_pool_backward, max_pool, max_pool_backward
 from caffe_py.maths.window import Window
@@ -31,12 +31,15 @@ class _Max:
         self.cells: Array | None = None
         self._room = Room()
 
-    def forward(self, x: Array, y: Array) -> None:
+    def new_cells(self, y: Array) -> Array:
         if has_channels_last(y):
             self.cells = self._room.image(y.shape).view(np.int32)
         else:
-            x, self.cells = in_layout(x, False), array_module(y).empty(y.shape, np.int32)
-        max_pool(x, self.window, y, self.cells)
+            self.cells = array_module(y).empty(y.shape, np.int32)
+        return self.cells
+
+    def forward(self, x: Array, y: Array) -> None:
+        max_pool(in_layout(x, has_channels_last(y)), self.window, y, self.new_cells(y))
 
     def backward(self, x: Array, dy: Array, dx: Array) -> None:
         if self.cells is None or self.cells.shape != dy.shape:
@@ -158,7 +161,6 @@ class Pooling(Layer):
             raise ModelError("Only MAX pooling has a second top.")
         self.is_random = self.phase == TRAIN and param.pool == param.STOCHASTIC
         self._size: Shape = ()
-        self._keeps_layout = False
         methods: dict[int, Literal["max", "average"]] = {param.MAX: "max", param.AVE: "average"}
         self.op: ops.Op = ops.Pool(methods.get(param.pool, "average_inside"), window, round_up)
         if len(top) > 1:
@@ -172,13 +174,9 @@ class Pooling(Layer):
             self._size = size
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        self._keeps_layout = type(self._pooler) is _Max and has_channels_last(
-            bottom[0].strided_array
-        )
-        x = bottom[0].strided_array if self._keeps_layout else bottom[0].array
-        y = top[0].new_array(self._keeps_layout)
-        self._keeps_layout = has_channels_last(y)
-        self._pooler.forward(x, y)
+        keeps_layout = type(self._pooler) is _Max and has_channels_last(bottom[0].strided_array)
+        x = bottom[0].strided_array if keeps_layout else bottom[0].array
+        self._pooler.forward(x, top[0].new_array(keeps_layout))
         if len(top) > 1 and isinstance(self._pooler, _Max):
             top[1].writable_array()[...] = self._pooler.cells
 
@@ -186,11 +184,15 @@ class Pooling(Layer):
         if propagate_down[0]:
             if bottom[0].shape != (*top[0].shape[:2], *self._size):
                 raise ModelError("Run forward before backward.")
-            if self._keeps_layout and self.xp is np:
+            cells = self._pooler.cells if isinstance(self._pooler, _Max) else None
+            if cells is not None and has_channels_last(cells) and self.xp is np:
                 x, dy, dx = bottom[0].strided_array, top[0].strided_grad, bottom[0].new_grad(True)
             else:
                 x, dy, dx = bottom[0].array, top[0].grad, bottom[0].writable_grad()
             self._pooler.backward(x, dy, dx)
+
+    def training_form(self, bottom: Blobs) -> MaxPooler | None:
+        return self._pooler if type(self._pooler) is _Max and type(self.op) is ops.Pool else None
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op | None:
         is_stochastic = self.layer_param.pooling_param.pool == PoolingParameter.STOCHASTIC

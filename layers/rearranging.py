@@ -1,26 +1,16 @@
 """Layers that join, cut, repeat or reorder values without changing them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from caffe_py.blob import Blob
+from caffe_py.blob import Blob, sections
 from caffe_py.errors import ModelError, UnalignedError
 from caffe_py.layer import Blobs, at_least, exactly
 from caffe_py.plan import ops
 from caffe_py.registry import register
 from caffe_py.runtime.chunks import copy, in_chunks
-from caffe_py.runtime.device import Array
 from caffe_py.runtime.pixels import has_channels_last
 
 from .support import Operation, fit, share
-
-
-def _sections(whole: Array, axis: int, parts: Blobs) -> Iterator[tuple[Blob, Array]]:
-    """Each part, with the view of `whole` that it corresponds to."""
-    start = 0
-    for part in parts:
-        stop = start + part.shape[axis]
-        yield part, whole[(*[slice(None)] * axis, slice(start, stop))]
-        start = stop
 
 
 @register("Concat")
@@ -48,14 +38,17 @@ class Concat(Operation):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         if len(bottom) > 1:
             y = top[0].new_array(any(has_channels_last(part.strided_array) for part in bottom))
-            for part, section in _sections(y, self.axis, bottom):
+            for part, section in sections(y, self.axis, bottom):
                 copy(section, part.strided_array)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        sections = _sections(top[0].strided_grad, self.axis, bottom)
-        for (part, section), wanted in zip(sections, propagate_down, strict=True):
+        parts = sections(top[0].strided_grad, self.axis, bottom)
+        for (part, section), wanted in zip(parts, propagate_down, strict=True):
             if wanted and len(bottom) > 1:
                 copy(part.new_grad(has_channels_last(part.strided_array)), section)
+
+    def training_form(self, bottom: Blobs) -> ops.Op | None:
+        return self.op if len(bottom) > 1 else None
 
 
 @register("Slice")
@@ -82,12 +75,12 @@ class Slice(Operation):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         if len(top) > 1:
-            for part, section in _sections(bottom[0].array, self.axis, top):
+            for part, section in sections(bottom[0].array, self.axis, top):
                 copy(part.writable_array(), section)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0] and len(top) > 1:
-            for part, section in _sections(bottom[0].writable_grad(), self.axis, top):
+            for part, section in sections(bottom[0].writable_grad(), self.axis, top):
                 copy(section, part.grad)
 
 

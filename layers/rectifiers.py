@@ -53,7 +53,7 @@ class ReLU(ShapePreserving):
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Activation:
         return ops.Activation(high=self.ceiling, slope=self.slope)
 
-    def chain_link(self, bottom: Blobs) -> ops.Activation | None:
+    def training_form(self, bottom: Blobs) -> ops.Activation | None:
         return self.describe(bottom, bottom) if self.slope >= 0 else None
 
 

@@ -80,9 +80,11 @@ class Scale(_Broadcasting):
         x, y = bottom[0].array.reshape(self.view), top[0].writable_array().reshape(self.view)
         affine(x, *self.coefficients(x), y)
 
+    def gain(self) -> Array:
+        return self._factor().array.ravel()
+
     def coefficients(self, x: Array) -> tuple[Array, Array, Array]:
-        scale = self._factor().array.ravel()
-        zeros = self.xp.zeros_like(scale)
+        zeros = self.xp.zeros_like(scale := self.gain())
         return zeros, scale, self.blobs[-1].array.ravel() if self.has_bias else zeros
 
     def derivative(self, sums: Sums, count: int) -> tuple[Array, ...]:
@@ -90,7 +92,7 @@ class Scale(_Broadcasting):
             self.blobs[-1].writable_grad().ravel()[:] += sums()[0]
         if self._second is None and self.param_propagate_down[0]:
             self.blobs[0].writable_grad().ravel()[:] += sums()[1]
-        return (self._factor().array.ravel(),)
+        return (self.gain(),)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         dy, zeros = top[0].grad.reshape(self.view), self.xp.zeros(self.view[1], self.dtype)
@@ -103,7 +105,7 @@ class Scale(_Broadcasting):
         if propagate_down[0]:
             affine(dy, zeros, scale, zeros, bottom[0].writable_grad().reshape(self.view))
 
-    def chain_link(self, bottom: Blobs) -> ChannelMap | None:
+    def training_form(self, bottom: Blobs) -> ChannelMap | None:
         return self if len(bottom) == 1 and (self.axis, self.blobs[0].ndim) == (1, 1) else None
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:

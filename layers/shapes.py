@@ -21,6 +21,9 @@ class Flatten(Operation):
         fit(top, self.op, bottom)
         share(top[0], bottom[0])
 
+    def training_form(self, bottom: Blobs) -> ops.Op:
+        return self.op
+
 
 @register("Reshape")
 class Reshape(Operation):

@@ -5,7 +5,7 @@ import logging
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -24,7 +24,6 @@ from ..runtime.files import ScriptPath
 from ..runtime.turns import Turns
 from .audit import Pairing, WeightsAudit
 from .batches import Arrays, in_batches
-from .chains import Chain, Chains
 from .fast_path.path import FastPath
 from .gradients import mark_backward
 from .index import NetIndex
@@ -34,6 +33,9 @@ from .rewriting import insert_splits, layers_left_out, select_layers, tops_left_
 from .tracing import Trace
 from .weights import load_weights, save_caffemodel, save_hdf5, share_weights
 from .wiring import wire
+
+if TYPE_CHECKING:
+    from .training_path.path import TrainingPath
 
 _log = logging.getLogger("caffe_py")
 
@@ -92,12 +94,13 @@ class Net(NetIndex):
         self._guard_blobs()
         outputs = [blobs[name] for name in self.outputs]
         self._fast_path = FastPath(self.nodes, outputs, self._turns, self._workspace)
-        self._chains = Chains(self.nodes)
+        self._training_path: TrainingPath | None = None
         for parameters in self.params.values():
             parameters.before_replacing = weakref.WeakMethod(self._fast_path.reset)
         self._backward_followed = [False, False]
         """For each of the last two forward passes."""
-        self._runs_fast = phase == TEST and np.dtype(dtype) == np.float32
+        self._is_float32 = np.dtype(dtype) == np.float32
+        self._runs_fast = phase == TEST and self._is_float32
         self.audit = WeightsAudit(self.nodes)
         self._unchecked_shapes: list[Shape] | None = self._input_shapes()
         if weights is not None:
@@ -166,7 +169,8 @@ class Net(NetIndex):
             return self.forward_layers(first, last)
         try:
             self._check_before_running(self.nodes[: last + 1])
-            self._chains.forget()
+            if self._training_path:
+                self._training_path.forget()
             return path.run(keep)
         except MemoryError as error:
             raise LimitError(f"{self.definition.source}: {out_of_memory(error)}") from error
@@ -177,7 +181,10 @@ class Net(NetIndex):
         self._check_before_running(self.nodes[start : end + 1])
         self._fast_path.settle()
         device.current().activate()
-        loss = sum((node.forward() for node in self._visit(range(start, end + 1), "forward")), 0.0)
+        indices = range(start, end + 1)
+        if path := self._usable_training_path():
+            return path.forward(indices)
+        loss = sum((node.forward() for node in self._visit(indices, "forward")), 0.0)
         self.refresh_views()
         return loss
 
@@ -208,18 +215,28 @@ class Net(NetIndex):
         self._fast_path.settle()
         self._backward_followed[1] = True
         device.current().activate()
-        for node in self._visit(range(start, end - 1, -1), "backward"):
+        indices = range(start, end - 1, -1)
+        if path := self._usable_training_path():
+            path.backward(indices)
+            return
+        for node in self._visit(indices, "backward"):
             node.backward()
         self.refresh_views()
 
     _forward, _backward = forward_layers, backward_layers  # pycaffe's names
 
-    def _visit(self, indices: range, direction: str) -> Iterator[Node | Chain]:
-        """Yield each node between its callbacks, or else what runs the nodes."""
-        if not (self._callbacks or device.current().is_gpu):
-            yield from self._chains.stages(indices)
-            return
-        self._chains.undo()
+    def _usable_training_path(self) -> "TrainingPath | None":
+        if self._callbacks or device.current().is_gpu or not self._is_float32:
+            if self._training_path:
+                self._training_path.undo()
+            return None
+        from .training_path.path import TrainingPath  # imports Numba
+
+        self._training_path = self._training_path or TrainingPath(self.nodes)
+        return self._training_path
+
+    def _visit(self, indices: range, direction: str) -> Iterator[Node]:
+        """Yield each node between its callbacks."""
         before, after = (self._callbacks.get(f"{x}_{direction}", ()) for x in ("before", "after"))
         for index in indices:
             for callback in before:
@@ -274,6 +291,7 @@ class Net(NetIndex):
         """Give up the fused plan, and the values that it skipped, to connect the nodes anew."""
         self._fast_path.discard()
         self._fast_path.reset()
+        self._training_path = None
 
     @_in_turn
     def set_precision(self, precision: str) -> str:

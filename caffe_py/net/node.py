@@ -131,15 +131,18 @@ class Node:
             values = self.layer.working_values(self.bottom, self.top)
             limits.require_memory(values * self.layer.dtype.itemsize)
 
+    def begin_backward(self) -> None:
+        if not self._has_gradients:
+            self.require_memory()
+            self._has_gradients = True
+
     def backward(self) -> None:
         if not self.needs_backward:
             return
         with self.declaration:
             if self._forward_shapes not in (None, [blob.shape for blob in self.bottom]):
                 raise ModelError("Run forward first, with the bottoms' present shapes.")
-            if not self._has_gradients:
-                self.require_memory()
-                self._has_gradients = True
+            self.begin_backward()
             try:
                 self.layer.backward(self.top, self.propagate_down, self.bottom)
             except (AttributeError, ValueError) as error:

@@ -86,10 +86,15 @@ class Memory:
         self._pixels = None
         return array
 
+    @property
+    def image_shape(self) -> Shape | None:
+        """If an image with its channels last holds the contents."""
+        return None if self._pixels is None else self._pixels.shape
+
     def read_pixels(self, shape: Shape) -> Array | None:
         """The image of this shape that `write_pixels` gave, if that still holds the contents."""
         self._announce(Access.READ)
-        return self._pixels if self._pixels is not None and self._pixels.shape == shape else None
+        return self._pixels if self.image_shape == shape else None
 
     def write_pixels(self, shape: Shape) -> Array:
         """An image whose channels are last, to be filled whole. No view may be lent."""

@@ -45,3 +45,6 @@ class Permute(Layer):
 
     def describe(self, bottom: Blobs, top: Blobs) -> ops.Op:
         return ops.Identity() if self.is_identity else ops.Transpose(self.order)
+
+    def training_form(self, bottom: Blobs) -> ops.Op | None:
+        return None if self.is_identity else ops.Transpose(self.order)

@@ -69,15 +69,19 @@ class DarknetBatchNorm(ShapePreserving):
             dx = bottom[0].writable_grad().reshape(self.view)
             pass_back(factors, dy, lambda: x, self._mean, dx)
 
+    def gain(self) -> Array:
+        gain: Array = self.blobs[0].array / (self._variance + _BACKWARD_EPS) ** 0.5
+        return gain
+
     def derivative(self, sums: Sums, count: int) -> tuple[Array, ...]:
         plain, weighted = sums()
         for index, gradient in enumerate((weighted / self._deviation, plain)):
             if self.param_propagate_down[index]:
                 self.blobs[index].writable_grad()[...] += gradient
         guarded = self._variance + _BACKWARD_EPS
-        gain = self.blobs[0].array / guarded**0.5
+        gain = self.gain()
         share = -gain / max(count, 1)
         return (gain, share * weighted / guarded, share * plain) if self.uses_batch else (gain,)
 
-    def chain_link(self, bottom: Blobs) -> ChannelMap:
+    def training_form(self, bottom: Blobs) -> ChannelMap:
         return self

@@ -1,7 +1,7 @@
-"""Runs one lowering on arrays of any layout. Its program is kept for arrays like them."""
+"""Runs lowerings on arrays of any layout. Their program is kept for arrays like them."""
 
 from collections.abc import Callable, Hashable
-from typing import cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from ..buffers import Pointer
 from ..views import View
 from ..workspace import current_workspace
 from .program import Program, ProgramBuilder
+
+_Lowering = Callable[..., object]
 
 
 def are_tuned(*images: Array) -> bool:
@@ -24,19 +26,62 @@ def are_tuned(*images: Array) -> bool:
     )
 
 
-def run(lowering: Callable[..., object], *arguments: Array | Hashable) -> None:
-    """`lowering(builder, *arguments)` gets a view for each array. All have 32-bit items."""
-    arrays = [each for each in arguments if isinstance(each, np.ndarray)]
-    forms = [(a.shape, a.strides) if isinstance(a, np.ndarray) else a for a in arguments]
+class _Call(NamedTuple):
+    lowering: _Lowering
+    arguments: tuple[Array | Hashable, ...]
+
+
+class Queue:
+    """Calls that will run as one program. Until `flush`, their arrays are not to be touched.
+
+    Python is several times slower right after a kernel has emptied the caches, so it pays to do
+    all of it first. As a context, it is flushed at the end.
+    """
+
+    def __init__(self) -> None:
+        self._calls: list[_Call] = []
+        self._sequels: list[Callable[[], object]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.flush()
+
+    def add(self, lowering: _Lowering, *arguments: Array | Hashable) -> None:
+        """`lowering(builder, *arguments)` gets a view for each array. All have 32-bit items."""
+        self._calls.append(_Call(lowering, arguments))
+
+    def afterwards(self, sequel: Callable[[], object]) -> None:
+        """Python that needs the calls' results, and that no call waits for."""
+        self._sequels.append(sequel)
+
+    def flush(self) -> None:
+        calls, sequels, self._calls, self._sequels = self._calls, self._sequels, [], []
+        if calls:
+            _run(calls)
+        for sequel in sequels:
+            sequel()
+
+
+def run(lowering: _Lowering, *arguments: Array | Hashable) -> None:
+    """One call, at once."""
+    _run([_Call(lowering, arguments)])
+
+
+def _run(calls: list[_Call]) -> None:
+    words = [word for lowering, arguments in calls for word in (lowering, *arguments)]
+    forms = [(a.shape, a.strides) if isinstance(a, np.ndarray) else a for a in words]
 
     def build() -> Program:
         builder = ProgramBuilder()
-        views = (_view(builder, a) if isinstance(a, np.ndarray) else a for a in arguments)
-        lowering(builder, *views)
+        for lowering, arguments in calls:
+            views = [_view(builder, a) if isinstance(a, np.ndarray) else a for a in arguments]
+            lowering(builder, *views)
         return builder.build()
 
-    key = lowering, get_num_threads(), *forms
-    cast(Program, current_workspace().programs.get(key, build)).run(*arrays)
+    program = cast(Program, current_workspace().programs.get((get_num_threads(), *forms), build))
+    program.run(*[word for word in words if isinstance(word, np.ndarray)])
 
 
 def _view(builder: ProgramBuilder, array: Array) -> View:

@@ -4,33 +4,29 @@ Sums are taken over blocks of pixels that the shape alone decides, and joined in
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...runtime.device import Array
-from ..buffers import Pointer, ceil_div, round_up
+from ..buffers import Buffer, Pointer, ceil_div, round_up
 from ..views import View
 from . import calls
+from .calls import Queue
 from .program import ProgramBuilder
 from .simd import Vector, fma, load, store, where_at_least, where_greater
 from .target import LANES
 from .tasks import Kernel, inline
 
-_SECOND_MAP, _DY_FACTOR, _X_FACTOR, _OFFSET = 3, 6, 7, 8
-"""Rows of a table of coefficients."""
+_CENTER, _SCALE, _SECOND_MAP = 0, 1, 3
+_EPS, _VARIANCE, _PLAIN, _WEIGHTED, _DY_FACTOR, _X_FACTOR, _OFFSET, _ROWS = range(6, 14)
+"""Rows of a table with a column for each channel."""
+UNCHANGED = 0.0, 1.0, 0.0
 _SAMPLES = 16
 """The pixels that give a block's rough mean."""
-
-
-class Maps(NamedTuple):
-    """y = min(max(u, 0) + slope·min(u, 0), ceiling), where u is x after two maps (x - c)·s + t."""
-
-    coefficients: Sequence[Array | float] = (0.0, 1.0, 0.0) * 2
-    """c, s and t of each."""
-    slope: float = 1.0
-    ceiling: float = math.inf
+_PARTS = 3
+"""A block has up to so many sums for each channel."""
 
 
 class _Image(NamedTuple):
@@ -42,7 +38,7 @@ class _Job(NamedTuple):
     x: _Image
     dy: _Image
     result: _Image
-    """An image, or for each block a row of sums that has several parts."""
+    """An image, or a row of sums for each block."""
     table: Pointer
     channels: int
     """Filled up to whole vectors."""
@@ -50,7 +46,7 @@ class _Job(NamedTuple):
     block: int
     slope: float
     ceiling: float
-    uses_x: bool
+    uses_batch: bool
 
 
 @inline
@@ -104,7 +100,7 @@ def _backward(job: _Job, task: int, like: Vector) -> None:
         for channel in range(0, job.channels, LANES):
             centred, gradient = _gated(job, pixel, channel)
             dx = gradient * _row(job, _DY_FACTOR, channel)
-            if job.uses_x:
+            if job.uses_batch:
                 dx += fma(centred, _row(job, _X_FACTOR, channel), _row(job, _OFFSET, channel))
             store(_at(job.result, pixel, channel), dx)
 
@@ -112,6 +108,8 @@ def _backward(job: _Job, task: int, like: Vector) -> None:
 @Kernel
 def _sums(job: _Job, task: int, like: Vector) -> None:
     plain, weighted = _at(job.result, task, 0), _at(job.result, task, job.channels)
+    for channel in range(0, 2 * job.channels, LANES):
+        store(plain + channel, like)
     for pixel in _pixels(job, task):
         for channel in range(0, job.channels, LANES):
             centred, gradient = _gated(job, pixel, channel)
@@ -129,6 +127,8 @@ def _moments(job: _Job, task: int, like: Vector) -> None:
         for pixel in range(pixels.start, min(pixels.start + _SAMPLES, pixels.stop)):
             gaps += load(_at(job.x, pixel, channel)) - first
         store(rough + channel, first + gaps / min(_SAMPLES, len(pixels)))
+        store(plain + channel, like)
+        store(squares + channel, like)
     for pixel in pixels:
         for channel in range(0, job.channels, LANES):
             deviation = load(_at(job.x, pixel, channel)) - load(rough + channel)
@@ -136,72 +136,130 @@ def _moments(job: _Job, task: int, like: Vector) -> None:
             store(squares + channel, fma(deviation, deviation, load(squares + channel)))
 
 
-def _blocks(x: Array | View) -> tuple[int, int]:
-    """How many pixels there are in all, and in each block but the last."""
-    pixels = x.shape[0] * x.shape[2] * x.shape[3]
-    return pixels, min(max(ceil_div(pixels, 16), 32), 512)
+@inline
+def _block_sum(job: _Job, first: int, part: int, channel: int) -> np.float64:
+    """Of the block that starts at pixel `first`."""
+    return np.float64(_at(job.result, first // job.block, channel)[part * job.channels])
+
+
+@Kernel
+def _join_moments(job: _Job, task: int, like: Vector) -> None:
+    for channel in range(task * LANES, (task + 1) * LANES):
+        column, mean, variance = job.table + channel, np.float64(0), np.float64(0)
+        for first in range(0, job.pixels, job.block):
+            count = min(job.block, job.pixels - first)
+            mean += count * _block_sum(job, first, 0, channel) + _block_sum(job, first, 1, channel)
+        mean /= job.pixels
+        for first in range(0, job.pixels, job.block):
+            count, gap = (
+                min(job.block, job.pixels - first),
+                _block_sum(job, first, 0, channel) - mean,
+            )
+            variance += gap * (2 * _block_sum(job, first, 1, channel) + count * gap)
+            variance += _block_sum(job, first, 2, channel)
+        rounded = np.float32(0 if variance < 0 else variance / job.pixels)
+        column[_CENTER * job.channels], column[_VARIANCE * job.channels] = mean, rounded
+        column[_SCALE * job.channels] = 1 / math.sqrt(
+            np.float64(rounded + column[_EPS * job.channels])
+        )
+
+
+@Kernel
+def _join_sums(job: _Job, task: int, like: Vector) -> None:
+    """Also the factors by which the gradient flows through the moments, if it does."""
+    for channel in range(task * LANES, (task + 1) * LANES):
+        column, plain, weighted = job.table + channel, np.float64(0), np.float64(0)
+        for first in range(0, job.pixels, job.block):
+            plain += _block_sum(job, first, 0, channel)
+            weighted += _block_sum(job, first, 1, channel)
+        column[_PLAIN * job.channels], column[_WEIGHTED * job.channels] = plain, weighted
+        scale = np.float64(column[_SCALE * job.channels])
+        share = -np.float64(column[_DY_FACTOR * job.channels]) / job.pixels
+        column[_X_FACTOR * job.channels] = share * weighted * scale * scale
+        column[_OFFSET * job.channels] = share * plain
 
 
 def _lower(
     builder: ProgramBuilder,
-    kernel: Kernel[_Job],
+    kernels: Sequence[Kernel[_Job]],
     x: View,
-    dy: View,
-    result: View,
+    dy: View | None,
+    result: View | None,
     table: View,
-    slope: float,
-    ceiling: float,
-    uses_x: bool,
+    settings: tuple[float, float, bool],
 ) -> None:
-    is_image = len(result.shape) == 4
-    home = calls.home_for(builder, result) if is_image else result
-    target = _Image(home.at, (home.pixel_step or 0) if is_image else home.strides[0])
-    inputs = _Image(*builder.pixels(x)), _Image(*builder.pixels(dy))
-    pixels, block = _blocks(x)
-    job = _Job(*inputs, target, table.at, table.shape[1], pixels, block, slope, ceiling, uses_x)
+    """One kernel that writes `result`, or one that sums each block and one that joins them."""
+    pixels, channels = x.count // x.shape[1], table.shape[1]
+    block = min(max(ceil_div(pixels, 16), 32), 512)
+    blocks, values = ceil_div(pixels, block), _Image(*builder.pixels(x))
+    gradient = _Image(*builder.pixels(dy)) if dy else values
+    home = result and calls.home_for(builder, result)
+    sums = _Image(Pointer(Buffer(blocks * _PARTS * channels)), _PARTS * channels)
+    target = _Image(home.at, home.pixel_step or 0) if home else sums
+    job = _Job(values, gradient, target, table.at, channels, pixels, block, *settings)
     builder.count_work(x.count)
-    builder.add(ceil_div(pixels, block), kernel(job))
-    calls.deliver(builder, home, result)
+    for tasks, kernel in zip((blocks, channels // LANES), kernels, strict=False):
+        builder.add(tasks, kernel(job))
+    if home and result:
+        calls.deliver(builder, home, result)
 
 
-def _run(
-    kernel: Kernel[_Job], x: Array, dy: Array, result: Array, maps: Maps, *more: Array | float
-) -> None:
-    table = np.zeros((_OFFSET + 1, round_up(x.shape[1], LANES)), np.float32)
-    for row, values in zip(table, (*maps.coefficients, *more), strict=False):
-        row[: x.shape[1]] = values
-    calls.run(_lower, kernel, x, dy, result, table, maps.slope, maps.ceiling, len(more) > 1)
+class Maps:
+    """y = min(max(u, 0) + slope·min(u, 0), ceiling), where u is x after two maps (x - c)·s + t.
 
+    The methods add calls to a queue. The vectors that they fill are there once it has run.
+    """
 
-def _by_block(run: Callable[[Array], None], x: Array, parts: int) -> Array:
-    """The sums that `run` writes, as (parts, blocks, channels)."""
-    sums = np.zeros((ceil_div(*_blocks(x)), parts, round_up(x.shape[1], LANES)), np.float32)
-    run(sums)
-    return sums[..., : x.shape[1]].swapaxes(0, 1)
+    def __init__(
+        self,
+        channels: int,
+        coefficients: Sequence[Array | float] = UNCHANGED * 2,
+        slope: float = 1.0,
+        ceiling: float = math.inf,
+        uses_batch: bool = False,
+    ) -> None:
+        """`coefficients` are c, s and t of each map."""
+        self._table = np.zeros((_ROWS, round_up(channels, LANES)), np.float32)
+        self.rows = self._table[:, :channels]
+        for index, values in enumerate(coefficients):
+            self.rows[index] = values
+        self._settings = slope, ceiling, uses_batch
 
+    @property
+    def moments(self) -> tuple[Array, Array]:
+        return self.rows[_CENTER], self.rows[_VARIANCE]
 
-def forward(x: Array, maps: Maps, y: Array) -> None:
-    _run(_forward, x, x, y, maps)
+    @property
+    def sums(self) -> tuple[Array, Array]:
+        """Σ du and Σ du·(x - c), with the first map's c."""
+        return self.rows[_PLAIN], self.rows[_WEIGHTED]
 
+    def standardize(self, queue: Queue, x: Array, eps: float) -> None:
+        """Fill `moments`, and make the first map of them."""
+        self.rows[_EPS] = eps
+        self._add(queue, (_moments, _join_moments), x)
 
-def backward(dy: Array, x: Array, maps: Maps, factors: Sequence[Array | float], dx: Array) -> None:
-    """dx = du·factors[0], plus (x - c)·factors[1] + factors[2] if there are three."""
-    _run(_backward, x, dy, dx, maps, *factors)
+    def forward(self, queue: Queue, x: Array, y: Array) -> None:
+        self._add(queue, (_forward,), x, result=y)
 
+    def add_up(self, queue: Queue, x: Array, dy: Array | None = None) -> None:
+        """Fill `sums`. Without `dy`, `x` stands for it too."""
+        self._add(queue, (_sums, _join_sums), x, dy)
 
-def sums(dy: Array, x: Array, maps: Maps) -> tuple[Array, Array]:
-    """For each channel, Σ du and Σ du·(x - c)."""
-    parts = _by_block(lambda result: _run(_sums, x, dy, result, maps), x, 2)
-    plain, weighted = parts.sum(1, dtype=np.float64).astype(np.float32)
-    return plain, weighted
+    def set_derivative(self, *factors: Array | float) -> None:
+        """As a `ChannelMap` gives it. After `standardize`, `add_up` finds b and c from a."""
+        for row, values in enumerate(factors, _DY_FACTOR):
+            self.rows[row] = values
 
+    def backward(self, queue: Queue, x: Array, dy: Array, dx: Array) -> None:
+        self._add(queue, (_backward,), x, dy, dx)
 
-@np.errstate(invalid="ignore", over="ignore")
-def moments(x: Array) -> tuple[Array, Array]:
-    parts = _by_block(lambda result: _run(_moments, x, x, result, Maps()), x, 3)
-    (pixels, block), (rough, plain, squares) = _blocks(x), parts.astype(np.float64)
-    counts = np.minimum(block, pixels - np.arange(0, pixels, block))[:, np.newaxis]
-    mean = (counts * rough + plain).sum(0) / pixels
-    gaps = rough - mean
-    variance = (squares + gaps * (2 * plain + counts * gaps)).sum(0) / pixels
-    return mean.astype(np.float32), np.maximum(variance, 0).astype(np.float32)
+    def _add(
+        self,
+        queue: Queue,
+        kernels: tuple[Kernel[_Job], ...],
+        x: Array,
+        dy: Array | None = None,
+        result: Array | None = None,
+    ) -> None:
+        queue.add(_lower, kernels, x, dy, result, self._table, self._settings)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...runtime.device import Shape
 from ...runtime.pixels import spaced
-from ..buffers import Pointer, ceil_div, round_up
+from ..buffers import Pointer, ceil_div, round_up, shared_zeros
 from ..views import Side, View, as_planes, by_pixel, row_major
 from .simd import Vector, load, store, transpose_8x8
 from .target import LANES
@@ -113,6 +113,12 @@ def _clear_border(job: _Border, task: int, like: Vector) -> None:
             for i in range(start, stop):
                 at[i] = 0
             start = stop + job.width
+
+
+def clear(builder: "ProgramBuilder", x: View) -> None:
+    length = sum(x.shape)
+    zeros = View(shared_zeros(length), x.shape, tuple(int(stride == 1) for stride in x.strides))
+    builder.copy(zeros, x)
 
 
 def pad(builder: "ProgramBuilder", image: View, before: Shape, after: Shape, planar: bool) -> View:

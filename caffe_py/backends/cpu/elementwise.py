@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..buffers import Buffer, Pointer, ceil_div
 from ..epilogue import Epilogue
 from ..pointwise import MAX, PRODUCT, SUM, Pairing
+from ..views import View
 from .epilogue import finish
 from .program import ProgramBuilder
 from .simd import Vector, at_least, at_most, fma, load, power_of_two, sqrt, store, total
@@ -126,6 +127,13 @@ def combine(job: Pair, task: int, like: Vector) -> None:
             else:
                 value = at_least(b, a) if operation == MAX else at_least(a, b)
             store(y + i, finish(job.epilogue, value, row, i))
+
+
+def add_images(builder: ProgramBuilder, a: View, b: View, y: View) -> None:
+    """`y` has its channels last."""
+    rows = Rows(*builder.pixels(a), *builder.pixels(y), y.count // y.shape[1], y.shape[1])
+    tasks, rows = rows.shared_out(builder, LANES)
+    builder.add(tasks, combine(Pair(rows, *builder.pixels(b), Pairing(SUM, 1.0, 1.0), Epilogue())))
 
 
 @Kernel

@@ -15,7 +15,8 @@ from ...runtime.device import Array, Shape
 from ..buffers import Buffer, Offsets, Pointer, ceil_div, round_up, shared_zeros
 from ..epilogue import Epilogue, per_channel
 from ..views import View, offsets, window_offsets
-from . import calls, contraction, packing, sparse, winograd, winograd_repair
+from . import contraction, packing, sparse, winograd, winograd_repair
+from .calls import Queue
 from .contraction import TILE_ROWS, multiply_tile, tile_rows
 from .convolution import padded_for
 from .copies import Steps, copy_block
@@ -196,13 +197,15 @@ def _add_step(builder: ProgramBuilder, p: _Product, parts: int) -> None:
     builder.add(parts * panel_blocks * job.row_blocks, *kernels)
 
 
-def add_weight_gradient(x: Array, y: Array, window: Window, groups: int, gradient: Array) -> None:
+def add_weight_gradient(
+    queue: Queue, x: Array, y: Array, window: Window, groups: int, gradient: Array
+) -> None:
     """`y` is the output's gradient."""
     tiling = _worthwhile_tiling(x.shape[1], y.shape, window) if groups == 1 else None
-    if tiling and _meet_evenly(x, y, window):
-        calls.run(_by_winograd, x, y, gradient, window, tiling)
+    if tiling and _meet_evenly(queue, x, y, window):
+        queue.add(_by_winograd, x, y, gradient, window, tiling)
     else:
-        calls.run(_directly, x, y, gradient, window, groups)
+        queue.add(_directly, x, y, gradient, window, groups)
 
 
 def _layout(gradient: View, groups: int) -> Layout:
@@ -252,14 +255,15 @@ def _worthwhile_tiling(channels: int, shape: Shape, window: Window) -> winograd.
 
 
 @np.errstate(invalid="ignore")
-def _meet_evenly(x: Array, y: Array, window: Window) -> bool:
+def _meet_evenly(queue: Queue, x: Array, y: Array, window: Window) -> bool:
     """Whether Winograd's rounding stays small beside the true sums. Not if anything is infinite.
 
     It multiplies each gradient by its whole tile. Normalize, for one, gives huge gradients just
     where the input is blank or faint, and there the tile's other values would swamp the result.
     """
     inputs, gradients = (np.empty((len(each), *each.shape[2:]), np.float32) for each in (x, y))
-    calls.run(_survey, x, inputs, y, gradients)
+    queue.add(_survey, x, inputs, y, gradients)
+    queue.flush()
     (h, w), (top, left) = y.shape[2:], np.array(window.kernel) // 2 * window.dilation
     padded = np.pad(inputs, [(0, 0), *((pad, pad) for pad in window.pad)])
     weights = np.square(gradients, dtype=np.float64)

@@ -9,6 +9,7 @@ from ....runtime.device import Array, Shape
 from ....runtime.pixels import has_channels_last
 from ....runtime.threads import parallel_for
 from .. import chains
+from ..calls import Queue
 
 _RUN = 1024
 """Sums over this many values keep the values' precision and vector width. Longer are float64."""
@@ -77,7 +78,10 @@ def _blend(
 @channels.moments.on("cpu")
 def moments(x: Array) -> tuple[Array, Array]:
     if has_channels_last(x):
-        return chains.moments(x[..., np.newaxis])
+        maps = chains.Maps(x.shape[1])
+        with Queue() as queue:
+            maps.standardize(queue, x[..., np.newaxis], 1.0)
+        return maps.moments
     mean, variance = np.empty((2, x.shape[1]), x.dtype)
     parallel_for(_moments, len(mean), x, mean, variance, work=2 * x.size)
     return mean, variance
@@ -106,8 +110,10 @@ def _moments(start: int, stop: int, x: Array, mean: Array, variance: Array) -> N
 @channels.sums.on("cpu")
 def sums(a: Array, x: Array, center: Array) -> tuple[Array, Array]:
     if has_channels_last(a):
-        maps = chains.Maps((center, 1.0, 0.0, 0.0, 1.0, 0.0))
-        return chains.sums(a[..., np.newaxis], x[..., np.newaxis], maps)
+        maps = chains.Maps(a.shape[1], (center, 1.0, 0.0, *chains.UNCHANGED))
+        with Queue() as queue:
+            maps.add_up(queue, x[..., np.newaxis], a[..., np.newaxis])
+        return maps.sums
     plain, weighted = np.empty((2, a.shape[1]), a.dtype)
     x, center = x.reshape(a.shape), center.reshape(plain.shape)
     parallel_for(_sums, len(plain), a, x, center, plain, weighted, work=2 * a.size)

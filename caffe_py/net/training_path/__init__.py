@@ -1,0 +1,1 @@
+"""Passes that keep every blob, as training needs them, as programs for the CPU."""
