@@ -15,7 +15,7 @@ from ..views import View
 from . import calls
 from .calls import Queue
 from .program import ProgramBuilder
-from .simd import Vector, fma, load, store, where_at_least, where_greater
+from .simd import Vector, fma, load, prefetch, store, where_at_least, where_greater
 from .target import LANES
 from .tasks import Kernel, inline
 
@@ -25,6 +25,7 @@ _EPS, _VARIANCE, _PLAIN, _WEIGHTED, _DY_FACTOR, _X_FACTOR, _OFFSET, _ROWS = rang
 UNCHANGED = 0.0, 1.0, 0.0
 _SAMPLES = 16
 """The pixels that give a block's rough mean."""
+_READ_AHEAD = 2048
 _PARTS = 3
 """A block has up to so many sums for each channel."""
 
@@ -55,8 +56,22 @@ def _pixels(job: _Job, task: int) -> range:
 
 
 @inline
+def _latest_first(job: _Job, task: int) -> int:
+    """The steps before and after a sum go the other way, so each begins with what is cached."""
+    return (job.pixels - 1) // job.block - task
+
+
+@inline
 def _at(image: _Image, pixel: int, channel: int) -> Pointer:
     return image.at + (pixel * image.step + channel)
+
+
+@inline
+def _stream(image: _Image, pixel: int, channel: int) -> Pointer:
+    """As `_at`, for a walk through the whole image."""
+    at = _at(image, pixel, channel)
+    prefetch(at + _READ_AHEAD)
+    return at
 
 
 @inline
@@ -73,7 +88,7 @@ def _map(job: _Job, x: Vector, row: int, channel: int) -> tuple[Vector, Vector]:
 @inline
 def _mapped(job: _Job, pixel: int, channel: int) -> tuple[Vector, Vector]:
     """x - c, and u, which is rounded as the layers would round it one by one."""
-    centred, first = _map(job, load(_at(job.x, pixel, channel)), 0, channel)
+    centred, first = _map(job, load(_stream(job.x, pixel, channel)), 0, channel)
     return centred, _map(job, first, _SECOND_MAP, channel)[1]
 
 
@@ -82,7 +97,7 @@ def _gated(job: _Job, pixel: int, channel: int) -> tuple[Vector, Vector]:
     """x - c, and the gradient of u."""
     centred, u = _mapped(job, pixel, channel)
     factor = where_at_least(u, job.ceiling, 0, where_greater(u, 0, 1, job.slope))
-    return centred, load(_at(job.dy, pixel, channel)) * factor
+    return centred, load(_stream(job.dy, pixel, channel)) * factor
 
 
 @Kernel
@@ -91,7 +106,7 @@ def _forward(job: _Job, task: int, like: Vector) -> None:
         for channel in range(0, job.channels, LANES):
             u = _mapped(job, pixel, channel)[1]
             y = where_greater(0, u, like + job.slope * u, u)
-            store(_at(job.result, pixel, channel), where_greater(y, job.ceiling, job.ceiling, y))
+            store(_stream(job.result, pixel, channel), where_greater(y, job.ceiling, job.ceiling, y))
 
 
 @Kernel
@@ -107,6 +122,7 @@ def _backward(job: _Job, task: int, like: Vector) -> None:
 
 @Kernel
 def _sums(job: _Job, task: int, like: Vector) -> None:
+    task = _latest_first(job, task)
     plain, weighted = _at(job.result, task, 0), _at(job.result, task, job.channels)
     for channel in range(0, 2 * job.channels, LANES):
         store(plain + channel, like)
@@ -120,6 +136,7 @@ def _sums(job: _Job, task: int, like: Vector) -> None:
 @Kernel
 def _moments(job: _Job, task: int, like: Vector) -> None:
     """The block's rough mean, and the sums of the deviations from it and of their squares."""
+    task = _latest_first(job, task)
     pixels, rough = _pixels(job, task), _at(job.result, task, 0)
     plain, squares = rough + job.channels, rough + 2 * job.channels
     for channel in range(0, job.channels, LANES):
@@ -131,7 +148,7 @@ def _moments(job: _Job, task: int, like: Vector) -> None:
         store(squares + channel, like)
     for pixel in pixels:
         for channel in range(0, job.channels, LANES):
-            deviation = load(_at(job.x, pixel, channel)) - load(rough + channel)
+            deviation = load(_stream(job.x, pixel, channel)) - load(rough + channel)
             store(plain + channel, load(plain + channel) + deviation)
             store(squares + channel, fma(deviation, deviation, load(squares + channel)))
 
