@@ -12,6 +12,9 @@ from caffe_py.runtime.device import Array
 
 from .support import Operation, as_indices, fit
 
+_MOST_PACKED_WEIGHTS = 1 << 22
+"""A larger matrix is left to BLAS, which makes no copy of it."""
+
 
 @register("InnerProduct")
 class InnerProduct(Operation):
@@ -59,6 +62,10 @@ class InnerProduct(Operation):
         if propagate_down[0]:
             dx = bottom[0].writable_grad().reshape(x.shape)
             self.xp.matmul(dy, self._by_output(self.blobs[0].array), out=dx)
+
+    def training_form(self, bottom: Blobs) -> ops.Op | None:
+        is_small = self.blobs[0].count <= _MOST_PACKED_WEIGHTS
+        return self.op if is_small and not self.transposed else None
 
 
 @register("Embed")

@@ -194,10 +194,10 @@ def test_backward_follows_forward(nets):
 
 
 def fuses(net):
-    calls, pool = [], net.layer_dict["pool"]
-    pool.forward = lambda *blobs: calls.append(type(pool).forward(pool, *blobs))
+    calls = []
+    net.forward_layers = lambda *span: calls.append(type(net).forward_layers(net, *span))
     net.forward(data=picture(0))
-    del pool.forward
+    del net.forward_layers
     return not calls
 
 

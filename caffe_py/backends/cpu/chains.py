@@ -106,7 +106,9 @@ def _forward(job: _Job, task: int, like: Vector) -> None:
         for channel in range(0, job.channels, LANES):
             u = _mapped(job, pixel, channel)[1]
             y = where_greater(0, u, like + job.slope * u, u)
-            store(_stream(job.result, pixel, channel), where_greater(y, job.ceiling, job.ceiling, y))
+            store(
+                _stream(job.result, pixel, channel), where_greater(y, job.ceiling, job.ceiling, y)
+            )
 
 
 @Kernel

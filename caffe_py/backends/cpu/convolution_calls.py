@@ -17,7 +17,7 @@ from ..workspace import current_workspace
 from . import calls, convolution, depthwise, weight_gradient, window_gradients
 from .calls import Queue, are_tuned
 from .copies import clear
-from .filters import ChangingFilters, Filters, Form
+from .filters import ChangingFilters, Filters, Form, ReversedFilters
 from .program import ProgramBuilder
 from .target import LANES
 
@@ -65,6 +65,8 @@ def convolve_transposed(
         if reached.size < x.size:
             queue.add(clear, x)
         _add(queue, y, Filters(weights.swapaxes(0, 1)), Window.whole((1, 1)), True, reached)
+    elif are_tuned(x, y) and (window.stride, groups) == ((1, 1), 1):
+        _add(queue, y, ReversedFilters(weights), window, True, x)
     elif are_tuned(x, y) and _suits_phases(queue, window, y):
         _add(queue, y, Filters(phase_weights(weights, window, groups), groups), window, True, x)
     else:

@@ -17,6 +17,7 @@ from ..views import View
 from ..workspace import Workspace
 from . import contraction, packing, winograd, winograd_repair
 from .contraction import Panels
+from .peaks import channel_peaks
 from .program import ProgramBuilder
 from .target import LANES
 
@@ -76,11 +77,10 @@ class Filters:
     def _peaks(self) -> list[Array | None]:
         weights = self.weights.reshape(self.groups, self.per_group, self.channels, -1)
         scales = self._scale.reshape(self.groups, -1)
-        return [winograd_repair.channel_peaks(weights[i], scales[i]) for i in range(self.groups)]
+        return [channel_peaks(weights[i], scales[i]) for i in range(self.groups)]
 
     def table(self, form: Form) -> Array:
         """A form that is not one of panels."""
-        filters = self.weights.reshape(self.outputs, self.channels, -1)
         match form.name:
             case "bias":
                 return padded_table(self._bias, *self._padding)
@@ -90,8 +90,9 @@ class Filters:
             case "peaks":
                 return np.array(self._peaks)
             case "taps":
-                taps = filters.shape[2]
-                return padded_table(filters[:, 0].T * self._scale, taps * self.outputs, taps, LANES)
+                taps = self.weights.reshape(self.outputs, -1).T * self._scale
+                return padded_table(taps, taps.size, len(taps), LANES)
+        filters = self.weights.reshape(self.outputs, self.channels, -1)
         return np.asarray(filters, np.float32, order="F" if self.is_transposed else "C")
 
     def packed(self, form: Form) -> Pointer:
@@ -160,6 +161,24 @@ def _held(contents: Array) -> Pointer:
     return Pointer(Buffer(contents=contents, holds_weights=True))
 
 
+class ReversedFilters(Filters):
+    """Those that take a convolution of one group and stride 1 backward.
+
+    They are its own, transposed and flipped. The plain table is left as it is, for a kernel to do.
+    """
+
+    def __init__(self, weights: Array) -> None:
+        super().__init__(weights.swapaxes(0, 1)[..., ::-1, ::-1])
+        self._given = np.ascontiguousarray(weights)
+
+    @functools.cached_property
+    def _peaks(self) -> list[Array | None]:
+        return [channel_peaks(self._given, np.ones(self.channels, np.float32), transposed=True)]
+
+    def table(self, form: Form) -> Array:
+        return self._given if form.name == "plain" else super().table(form)
+
+
 class ChangingFilters(Filters):
     """Filters of some shape. Each run of the program is given their tables, and packs them."""
 
@@ -178,6 +197,8 @@ class ChangingFilters(Filters):
         self.is_transposed = not self.is_depthwise and _is_transposed(shape, tables[1].strides)
         forms = self.forms(self.is_depthwise, shortcuts)
         self._packed = {form: table.at for form, table in zip(forms, tables, strict=True)}
+        if not self.is_depthwise and len(tables[1].shape) == 4:  # see ReversedFilters
+            self._packed[Form("plain")] = packing.reversed_filters(builder, tables[1])
 
     @staticmethod
     def forms(is_depthwise: bool, shortcuts: bool) -> list[Form]:

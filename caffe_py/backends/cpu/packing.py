@@ -10,16 +10,18 @@ import numpy as np
 
 from ...runtime.device import Array
 from ..buffers import Buffer, Pointer, aligned_copy, ceil_div, round_up, shared_table
+from ..views import View
 from .bfloat16 import paired
 from .copies import Steps, copy_block
 from .program import ProgramBuilder
-from .simd import Vector, at_least, fma, load, magnitude, store, where_greater
+from .simd import Vector, at_least, fma, load, magnitude, prefetch, store, where_greater
 from .target import LANES
 from .tasks import Kernel, inline
 
 _SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 _PIECE = 4608
 """How many weights are handled at a time, within the first-level cache."""
+_FEW_ROWS = 16
 _ROUNDING = 2.0**-21
 """Of the sum of the terms' magnitudes, for the tap of a filter at which that is largest."""
 
@@ -188,6 +190,36 @@ def _unpack(unpacking: _Unpacking, task: int, like: Vector) -> None:
                 store(target + i, load(target + i) + load(source + i))
             for i in range(length // LANES * LANES, length):
                 target[i] += source[i]
+
+
+class _Reversal(NamedTuple):
+    source: Pointer
+    target: Pointer
+    outputs: int
+    channels: int
+    taps: int
+
+
+@Kernel
+def _reverse(job: _Reversal, task: int, like: Vector) -> None:
+    outputs, taps = range(task * _FEW_ROWS, min((task + 1) * _FEW_ROWS, job.outputs)), job.taps
+    for channel in range(job.channels):
+        for output in outputs:
+            source = job.source + (output * job.channels + channel) * taps
+            target = job.target + (channel * job.outputs + output) * taps
+            prefetch(source + 8 * taps)
+            prefetch(target + 4 * job.outputs * taps)
+            for tap in range(taps):
+                target[tap] = source[taps - 1 - tap]
+
+
+def reversed_filters(builder: ProgramBuilder, filters: View) -> Pointer:
+    """(outputs, channels, *kernel) as (channels, outputs, *kernel), with each kernel flipped."""
+    outputs, channels, height, width = filters.shape
+    job = _Reversal(filters.at, Pointer(Buffer(filters.count)), outputs, channels, height * width)
+    builder.count_work(filters.count)
+    builder.add(ceil_div(outputs, _FEW_ROWS), _reverse(job))
+    return job.target
 
 
 def _job(

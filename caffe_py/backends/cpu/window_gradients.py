@@ -10,7 +10,7 @@ from ..buffers import Buffer, Offsets, Pointer, ceil_div, round_up
 from ..views import Image, View
 from .calls import deliver, home_for
 from .program import ProgramBuilder
-from .simd import Vector, as_float, fma, load, store, where_greater, where_same
+from .simd import Vector, as_float, fma, load, prefetch, store, where_greater, where_same
 from .target import LANES
 from .tasks import Kernel, inline, variants
 
@@ -73,6 +73,7 @@ def _pool_with_cells(job: _Job, task: int, like: Vector) -> None:
                     at = x.at + (image * x.image_step + down.others[i] * x.row_step + channel)
                     for j in range(across.starts[column], across.starts[column + 1]):
                         value = load(at + across.others[j] * x.pixel_step)
+                        prefetch(at + (across.others[j] + 8) * x.pixel_step)
                         cell = as_float(down.others[i] * x.width + across.others[j])
                         winner = where_greater(value, best, cell, winner)
                         best = where_greater(value, best, value, best)

@@ -17,8 +17,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...maths.window import LOWEST, Window
-from ...runtime.compilation import jit
-from ...runtime.device import Array
 from ..buffers import Buffer, Offsets, Pointer, round_up
 from ..epilogue import Epilogue
 from ..views import Image, View
@@ -32,8 +30,6 @@ _FAINT = 2.0**-8
 """Of the tile's level. Above it, a window's error stays under 1e-4 of its own values."""
 _HUGE = 1e30
 """The transforms may overflow from here on."""
-_NEGLIGIBLE = 2.0**-20
-"""Of a layer's largest weight."""
 _SLOTS = 509
 """For sums that are done: the windows of a constant or striped region recur."""
 _UNUSED = -1
@@ -379,33 +375,3 @@ def _repair(job: _Job, task: int, like: Vector) -> None:
                     _rewrite(job, image, y_row, column // cell, like)
                     column = (_continue_run(job, image, y_row, column // cell) + 1) * cell - 1
                 column = _next_doubt(job, image, row, column + 1, faint)
-
-
-def channel_peaks(filters: Array, scale: Array) -> Array | None:
-    """Each input channel's largest scaled weight. None if levels cannot vouch for these filters.
-
-    A filter with many zeros can miss all that is in a window, whatever the window's level.
-    """
-    outputs, channels = filters.shape[:2]
-    rows = np.ascontiguousarray(filters, np.float32).reshape(outputs, -1)
-    columns, heights = np.zeros(rows.shape[1], np.float32), np.empty(outputs, np.float32)
-    zeros = np.empty(outputs, np.int64)
-    _measure(rows, np.abs(scale), columns.view(np.int32), heights.view(np.int32), zeros)
-    if not np.isfinite(heights).all():
-        return None
-    peaks: Array = columns.reshape(channels, -1).max(1)
-    live = np.count_nonzero(peaks)
-    gaps = zeros[heights > _NEGLIGIBLE * heights.max()] - (channels - live) * filters[0, 0].size
-    return None if (gaps >= live).any() else peaks
-
-
-@jit
-def _measure(rows: Array, scale: Array, columns: Array, heights: Array, zeros: Array) -> None:
-    """Maxima are taken of the magnitudes' bits, which uses vectors and ranks NaN highest."""
-    for output in range(len(rows)):
-        row, factor, height, count = rows[output], scale[output], np.int32(0), 0
-        for k in range(len(row)):
-            bits = bits_of(abs(row[k] * factor))
-            columns[k], height = max(columns[k], bits), max(height, bits)
-            count += bits == 0
-        heights[output], zeros[output] = height, count

@@ -7,13 +7,16 @@ import numpy as np
 from ...backends.cpu import chains, convolution_calls, window_gradients
 from ...backends.cpu.elementwise import add_images
 from ...backends.cpu.program import ProgramBuilder
-from ...blob import Blob, sections
+from ...blob import Blob, nchw, sections
 from ...layer import MaxPooler
+from ...maths.window import Window
 from ...plan import ops
 from ...runtime.device import Array
 from ...runtime.pixels import has_channels_last
 from ..node import Node
 from .queue import BlobQueue
+
+_POINTWISE = Window.whole((1, 1))
 
 
 class Alone:
@@ -76,29 +79,58 @@ class _Queued(Alone):
 
 class _Convolution(_Queued):
     def _forward(self, queue: BlobQueue, op: ops.Convolution) -> bool:
-        weights, *others = (blob.array for blob in self.node.layer.blobs)
-        bias = others[0] if others else None
         x, y = queue.values(self.bottom[0]), queue.new_values(self.top[0])
-        convolution_calls.convolve(queue, x, weights, bias, op.window, op.groups, y)
-        return True
+        return self._convolve(queue, x, op.window, op.groups, y)
 
     def _backward(self, queue: BlobQueue, op: ops.Convolution) -> bool:
-        (weights, *bias), learns = self.node.layer.blobs, self.node.layer.param_propagate_down
         x, dy = queue.values(self.bottom[0]), queue.gradient(self.top[0])
+        dx = self._new_gradient(queue, self.bottom[0]) if self._wanted() else None
+        return self._pass_back(queue, x, op.window, op.groups, dy, dx)
+
+    def _convolve(self, queue: BlobQueue, x: Array, window: Window, groups: int, y: Array) -> bool:
+        weights, *others = (blob.array for blob in self.node.layer.blobs)
+        bias = others[0] if others else None
+        convolution_calls.convolve(queue, x, _four_axes(weights), bias, window, groups, y)
+        return True
+
+    def _pass_back(
+        self, queue: BlobQueue, x: Array, window: Window, groups: int, dy: Array, dx: Array | None
+    ) -> bool:
+        (weights, *bias), learns = self.node.layer.blobs, self.node.layer.param_propagate_down
         if any(learns[1:]):
-            maps = chains.Maps(dy.shape[1])
+            maps, total = chains.Maps(dy.shape[1]), bias[0].writable_grad()
             maps.add_up(queue, dy)
-            total = bias[0].writable_grad()
             queue.afterwards(lambda: np.add(total, maps.sums[0], out=total))
         if learns[0]:
-            gradient = weights.writable_grad()
-            convolution_calls.add_weight_gradient(queue, x, dy, op.window, op.groups, gradient)
-        for blob in self._wanted():
-            dx = self._new_gradient(queue, blob)
-            convolution_calls.convolve_transposed(
-                queue, dy, weights.array, op.window, op.groups, dx
-            )
+            gradient = _four_axes(weights.writable_grad())
+            convolution_calls.add_weight_gradient(queue, x, dy, window, groups, gradient)
+        if dx is not None:
+            filters = _four_axes(weights.array)
+            convolution_calls.convolve_transposed(queue, dy, filters, window, groups, dx)
         return True
+
+
+def _four_axes(array: Array) -> Array:
+    return array.reshape(nchw(array.shape))
+
+
+class _Dense(_Convolution):
+    """As a 1x1 convolution. After a product by BLAS, its threads would spin against ours."""
+
+    def _forward(self, queue: BlobQueue, op: Any) -> bool:
+        queue.flush()
+        x, y = self._rows(op, self.bottom[0].array, self.top[0].writable_array())
+        return self._convolve(queue, x, _POINTWISE, 1, y)
+
+    def _backward(self, queue: BlobQueue, op: Any) -> bool:
+        queue.flush()
+        x, dy = self._rows(op, self.bottom[0].array, self.top[0].grad)
+        dx = self.bottom[0].writable_grad().reshape(x.shape) if self._wanted() else None
+        return self._pass_back(queue, x, _POINTWISE, 1, dy, dx)
+
+    def _rows(self, op: ops.Dense, x: Array, y: Array) -> tuple[Array, Array]:
+        outputs, inputs = op.weights.shape
+        return x.reshape(-1, inputs, 1, 1), y.reshape(-1, outputs, 1, 1)
 
 
 class _MaxPooling(_Queued):
@@ -191,6 +223,7 @@ class _Transpose(_Queued):
 
 _BY_OPERATOR: dict[type, type[_Queued]] = {
     ops.Convolution: _Convolution,
+    ops.Dense: _Dense,
     ops.Eltwise: _Sum,
     ops.Identity: _Split,
     ops.Reshape: _Reshape,
