@@ -13,7 +13,7 @@ from . import sparse
 from .bfloat16 import dot
 from .epilogue import finish
 from .program import ProgramBuilder
-from .simd import Vector, fma, lanes_of, load, prefetch, store
+from .simd import Vector, do_not_unroll, fma, lanes_of, load, prefetch, store
 from .target import LANES, REGISTERS
 from .tasks import Call, Kernel, inline, variants
 
@@ -136,6 +136,7 @@ def multiply_tile(
     x3, x4, x5 = x + starts[rows[3]], x + starts[rows[4]], x + starts[rows[5]]
     y0, y1, y2, y3, y4, y5 = totals
     for k in range(depth):
+        do_not_unroll()
         tap, weights = taps[k], load(panel + k * panel_step, y0)
         if lanes_of(y0) > LANES:  # a narrow tile has no loads to spare
             prefetch(ahead)

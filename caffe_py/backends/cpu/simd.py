@@ -122,6 +122,12 @@ def prefetch(builder: Any, at: Any) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), at, read, second_level, data)
 
 
+@primitive(lambda: types.void)
+def do_not_unroll(builder: Any) -> None:
+    """For a loop that needs all registers. It is an empty instruction that may not be copied."""
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], True).attributes.add("convergent")
+
+
 @primitive(lambda: FLOATS)
 def local_vectors(builder: Any) -> Any:
     """Room on the stack for 36 registers."""
