@@ -3,9 +3,12 @@
 No other file uses `numba.core`, or Numba's private attributes and options.
 """
 
+import atexit
 import functools
 import gc
 import hashlib
+import os
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -21,6 +24,8 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
+
+from .threads import get_num_threads
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -92,6 +97,27 @@ def compile_procedure(function: Callable[..., None], *argument_types: Any) -> An
     procedure = _cached(CFunc(function, (argument_types, numba.void), {}, dict(BARE)), function)
     procedure.compile()
     return procedure
+
+
+@functools.cache
+def compile_alongside(module: str) -> None:
+    """Run `module` in a second process, if this is the first to use the cache and has a CPU spare.
+
+    Nothing waits for it: a kernel that it has not finished in time is compiled here as well.
+    """
+    if get_num_threads() == 1 or getattr(sys, "frozen", False) or not sys.executable:
+        return
+    with suppress(OSError, RuntimeError):  # somebody has begun, or there is no cache
+        folder = Path(_Cache(compile_procedure).cache_path)
+        (folder / f"begun-{_digest_of_kernels()[:16]}").touch(exist_ok=False)
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        silence = subprocess.DEVNULL
+        command = [sys.executable, "-P", "-m", module]
+        helper = subprocess.Popen(
+            command, env=environment, stdin=silence, stdout=silence, stderr=silence
+        )
+        atexit.register(helper.wait)
+        atexit.register(helper.terminate)  # runs first
 
 
 def _cached(compiled: Any, function: Callable[..., Any]) -> Any:

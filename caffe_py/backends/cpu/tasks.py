@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
-from ...runtime.compilation import BARE_PART, compile_procedure
+from ...runtime.compilation import BARE_PART, compile_alongside, compile_procedure
 from ..buffers import Buffer, Keys, Offsets, Pointer
 from .simd import F32, FLOATS, I64, zeros
 from .target import LANES
@@ -35,14 +35,23 @@ class Call(NamedTuple):
 class Kernel(Generic[_Job]):
     """Decorates `body(job, task, like)`, where `like` is a vector of the width to compile for."""
 
-    def __init__(self, body: Callable[[_Job, int, Any], None], name: str = "") -> None:
-        self.body, self._name = inline(body), f"{body.__module__}.{name or body.__name__}"
+    def __init__(
+        self, body: Callable[[_Job, int, Any], None], name: str = "", annotated: Any = None
+    ) -> None:
+        annotated = annotated or body
+        self.body, self._name = inline(body), f"{annotated.__module__}.{name or body.__name__}"
+        self._job_type = next(iter(get_type_hints(annotated).values()))
         self._compiled: dict[int, Any] = {}
 
     def __call__(self, job: _Job, lanes: int = LANES) -> Call:
+        return Call(self.address(lanes), job)
+
+    def address(self, lanes: int) -> int:
         if lanes not in self._compiled:
-            self._compiled.setdefault(lanes, _compile(self._name, self.body, type(job), lanes))
-        return Call(self._compiled[lanes].address, job)
+            compile_alongside(f"{__package__}.warm_up")
+            self._compiled.setdefault(lanes, _compile(self._name, self.body, self._job_type, lanes))
+        address: int = self._compiled[lanes].address
+        return address
 
 
 def variants(body: Callable[[_Job, int, int, Any], None], *values: int) -> dict[int, Kernel[_Job]]:
@@ -50,7 +59,7 @@ def variants(body: Callable[[_Job, int, int, Any], None], *values: int) -> dict[
 
     def kernel(value: int) -> Kernel[_Job]:
         name = f"{body.__name__}_{value}"
-        return Kernel(lambda job, task, like: body(job, task, value, like), name)
+        return Kernel(lambda job, task, like: body(job, task, value, like), name, body)
 
     return {value: kernel(value) for value in values}
 

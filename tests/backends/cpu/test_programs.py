@@ -276,6 +276,8 @@ def test_other_vector_widths(lanes, registers, tmp_path):
     script = (
         f"from caffe_py.backends.cpu import target\n"
         f"target.LANES, target.REGISTERS, target.HAS_BFLOAT16 = {lanes}, {registers}, False\n"
+        "from caffe_py.backends.cpu import tasks\n"
+        "tasks.compile_alongside = id  # it would compile for this CPU\n"
         "import test_programs\n"
         "for seed in range(40): test_programs.check_random_net(seed)"
     )
