@@ -233,7 +233,7 @@ class Layer:
         return None
 
     def training_form(self, bottom: Blobs) -> Op | ChannelMap | MaxPooler | None:
-        """What `forward` and `backward` both do, if it is something that `net/training_path` runs."""
+        """What `forward` and `backward` both do, if `net/training_path` can run it instead."""
         return None
 
     def multiply_adds(self, bottom: Blobs, top: Blobs) -> int:

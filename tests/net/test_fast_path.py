@@ -403,3 +403,22 @@ def test_arithmetic_is_float32(make_net):
     y = net.forward(x=np.full((1, 64, 9, 9), 1 + 2**-20))["y"]
     assert y.dtype == np.float32
     assert (y == np.float32(1 + 2**-19)).all()
+
+
+def test_sizes_that_recur_leave_every_blob_and_gradient_right(nets):
+    net, twin = nets
+    for seed, size in enumerate([(40, 36), (11, 14), (40, 36), (7, 50), (11, 14), (7, 50)]):
+        x = picture(seed, (1, 8, *size))
+        if seed == 4:
+            net.params["a"][0].data[...] = twin.params["a"][0].data[...] = picture(9, (32, 8, 3, 3))
+        net.blobs["data"].reshape(*x.shape)
+        net.forward(data=x)
+        expected = one_by_one(twin, x)
+        assert {name: blob.shape for name, blob in net.blobs.items()} == {
+            name: values.shape for name, values in expected.items()
+        }
+        assert_close(net.blobs["out"].data, expected["out"])
+        if seed == 2:
+            assert_close(net.blobs["a"].data, expected["a"])
+    dy = picture(7, net.blobs["out"].shape)
+    assert_close(net.backward(out=dy)["data"], twin.backward(out=dy)["data"])

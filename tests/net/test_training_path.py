@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import caffe_py
-from caffe_py.backends.cpu import winograd
+from caffe_py.backends.cpu import program, winograd
 from caffe_py.runtime.pixels import has_channels_last
 
 
@@ -98,6 +98,69 @@ def test_every_blob_is_as_the_layers_would_leave_it(twins):
     assert_alike(ours, exact)
 
 
+def test_a_pass_is_one_program_each_way(twins, monkeypatch):
+    net, _ = twins(
+        convolution("a", "data", 16, "kernel_size: 1")
+        + chain("a")
+        + convolution("b", "a", 16, "kernel_size: 3 pad: 1 group: 16")
+        + layer("sum", "Eltwise", "a,b", "sum")
+        + layer("pool", "Pooling", "sum", "pool", "pooling_param { kernel_size: 2 }")
+        + layer("out", "Permute", "pool", "out", "permute_param { order: [0, 2, 3, 1] }")
+    )
+    runs, run = [], program.run_steps
+    monkeypatch.setattr(program, "run_steps", lambda *tables: runs.append(run(*tables)))
+    net.forward_loss()
+    net.backward_layers(len(net.nodes) - 1, 0)
+    assert len(runs) == 2
+
+
+def shared(text, *names):
+    return text.replace("top:", "".join(f'param {{ name: "{n}" }} ' for n in names) + "top:", 1)
+
+
+ENDINGS = {
+    "an image under another shape": layer("flat", "Flatten", "a", "flat")
+    + layer("twice", "Concat", "flat,flat", "twice"),
+    "an image as another image": layer(
+        "view", "Reshape", "a", "view", "reshape_param { shape { dim: [0, 8, -1, 9] } }"
+    )
+    + layer("view/relu", "ReLU", "view", "view", "relu_param { negative_slope: 0.3 }")
+    + convolution("b", "view", 9),
+    "inner products": layer("b", "InnerProduct", "a", "b", "inner_product_param { num_output: 70 }")
+    + layer("b/relu", "ReLU", "b", "b")
+    + layer(
+        "c", "InnerProduct", "b", "c", "inner_product_param { num_output: 1 bias_term: false }"
+    ),
+    "an inner product of rows": layer(
+        "b", "InnerProduct", "a", "b", "inner_product_param { num_output: 5 axis: 2 }"
+    ),
+    "shared weights": shared(convolution("b", "a", 16), "w", "bias")
+    + shared(convolution("c", "b", 16), "w", "bias"),
+    "shared averages": shared(layer("b", "BatchNorm", "a", "b"), "mean", "variance", "count")
+    + shared(
+        layer("c", "BatchNorm", "b", "c", "batch_norm_param { use_global_stats: true }"),
+        *("mean", "variance", "count"),
+    ),
+    "a sum in place": convolution("b", "a", 16) + layer("sum", "Eltwise", "b,a,a", "b"),
+    "samples joined": convolution("b", "a", 16)
+    + layer("both", "Concat", "a,b", "both", "concat_param { axis: 0 }"),
+    "few channels": convolution("b", "a", 3)
+    + layer("pool", "Pooling", "b", "pool", "pooling_param { kernel_size: 2 }")
+    + layer("sum", "Eltwise", "pool,pool", "sum"),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_layers_wait_for_what_they_read(twins, ending):
+    nets = twins(convolution("a", "data", 16) + chain("a") + ENDINGS[ending])
+    for seed in range(2):
+        for net in nets:
+            net.blobs["data"].load(np.random.default_rng(seed).normal(size=(2, 3, 13, 18)))
+            net.forward_loss()
+            backward(net)
+    assert_alike(*nets)
+
+
 def read_a_blob(net):
     assert net.blobs["a"].data.any()
 
@@ -175,6 +238,8 @@ def test_another_input_size(twins):
         ("Convolution", 32, 32, 27, "kernel_size: 5 pad: 1"),
         ("Convolution", 16, 32, 24, "kernel_size: 7 pad: 3"),
         ("Convolution", 32, 32, 25, "kernel_size: 4"),
+        ("Convolution", 19, 35, 12, "kernel_h: 2 kernel_w: 5 pad_h: 1 pad_w: 0"),
+        ("Convolution", 9, 12, 6, "kernel_size: 1 pad: 1"),
         ("Convolution", 130, 140, 9, "kernel_size: 1"),
         ("Convolution", 70, 20, 50, "kernel_size: 1"),
         ("Convolution", 20, 33, 9, "kernel_size: 1 stride: 2"),

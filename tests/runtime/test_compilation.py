@@ -69,6 +69,28 @@ assert numba.njit(own := lambda: 0) is own"""
     run(users, NUMBA_DISABLE_JIT="1")
 
 
+@pytest.mark.parametrize(("threads", "helpers"), [(1, 0), (2, 1)])
+def test_only_the_first_run_starts_a_second_process(run, tmp_path, threads, helpers):
+    (tmp_path / "helper.py").write_text("print(file=open('started', 'a'))")
+    script = f"""
+import atexit, sys, caffe_py
+from caffe_py.runtime.compilation import compile_alongside
+sys.path.append({str(tmp_path)!r})
+atexit.register = lambda method: method.__self__.wait()
+caffe_py.set_num_threads({threads})
+compile_alongside("helper")"""
+    (tmp_path / "started").touch()
+    run(script)
+    run(script)
+    assert len((tmp_path / "started").read_text()) == helpers
+
+
+def test_the_second_process_names_kernels_that_exist():
+    from caffe_py.backends.cpu import warm_up
+
+    assert all(kernel.address(lanes) for kernel, lanes in warm_up._KERNELS)
+
+
 def test_the_digest_covers_each_file_that_another_inlines():
     package, inlined = Path(compilation.__file__).parents[1], set()
     for path in package.rglob("*.py"):

@@ -31,7 +31,7 @@ class FastPath:
 
     def run(self, keep: Sequence[Blob]) -> float:
         """Run the net and return the objective. `keep` will certainly be read afterwards."""
-        if self._device is not device.current():
+        if self._device is not device.current() or any(s.is_outdated for s in self._segments):
             self.reset()
         device.current().activate()
         if not self.stages:

@@ -82,6 +82,12 @@ class Segment:
         weights = (blob.data_memory for node in self.nodes for blob in node.layer.blobs)
         self._sources = Sources(self._input_memories, weights, self._device)
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether its detector has been told to save its results, which only the layer can."""
+        last = self.nodes[-1]
+        return bool(self._rows) and last.layer.describe(last.bottom, last.top) is None
+
     def forward(self) -> float:
         try:
             self.skipped.is_paused = True  # cheaper than `with paused()`
@@ -115,9 +121,6 @@ class Segment:
 
     def _prepare(self) -> Program | None:
         """The program for the present shapes and weights. None if the layers have to do it."""
-        last = self.nodes[-1]
-        if self._rows and last.layer.describe(last.bottom, last.top) is None:
-            return None  # it has been told to save its results
         shapes = [blob.shape for blob in self._outside]
         weights_changed = self._sources.weights_changed()
         if weights_changed:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from caffe_py.backends.cpu import convolution
 from caffe_py.backends.workspace import Workspace
 from caffe_py.maths import columns
 from caffe_py.maths.window import Window
@@ -98,3 +99,26 @@ def test_shapes_that_take_winograd(
         assert len(uses) == 2 * groups  # forward, and backward to the input
     finally:
         threads.set_num_threads(None)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "is_banded"),
+    [((1, 3, 201, 175), 10, True), ((2, 3, 122, 130), 40, True), ((2, 3, 121, 130), 40, False)],
+)
+def test_a_direct_convolution_pools_its_lines_as_it_goes(
+    make_net, rng, monkeypatch, shape, outputs, is_banded
+):
+    calls, halved = [], convolution._halved
+    monkeypatch.setattr(convolution, "_halved", lambda *a: calls.append(a) or halved(*a))
+    monkeypatch.setattr(threads, "_chosen", 2)
+    text = f"""input: "x" input_shape {{ dim: {list(shape)} }}
+        layer {{ name: "c" type: "Convolution" bottom: "x" top: "c" convolution_param {{
+            num_output: {outputs} kernel_size: 3 weight_filler {{ type: "gaussian" }} }} }}
+        layer {{ name: "r" type: "PReLU" bottom: "c" top: "c" }}
+        layer {{ name: "p" type: "Pooling" bottom: "c" top: "p"
+                 pooling_param {{ kernel_size: 2 stride: 2 }} }}"""
+    net, exact = make_net(text), make_net(text, dtype=np.float64)
+    exact.params["c"][0].data[...] = net.params["c"][0].data
+    x = rng.standard_normal(shape, np.float32)
+    np.testing.assert_allclose(net.forward(x=x)["p"], exact.forward(x=x)["p"], rtol=0, atol=2e-5)
+    assert bool(calls) == is_banded

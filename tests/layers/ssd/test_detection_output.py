@@ -55,6 +55,7 @@ def test_agrees_with_sorting_everything(one_layer, draw_priors, seed):
     limits = [None if limit < 0 else limit for limit in (top_k, keep)]
     expected = naive(boxes, scores, background, least, threshold, eta, *limits)
     assert_allclose(net.forward()["out"][0, 0], expected, atol=1e-6)
+    assert_allclose(net.forward(start=net.nodes[-1].name)["out"][0, 0], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("images", [1, 2])

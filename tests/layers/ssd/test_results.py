@@ -45,6 +45,12 @@ def test_nothing_is_read_or_written_unasked(detector):
     assert not list(Path().iterdir())
 
 
+def test_saving_may_begin_after_a_pass(detector):
+    net = detector('output_format: "VOC" output_name_prefix: "det_"')
+    net.forward()
+    assert save(net)["det_17.txt"] == "007 0.75 12 37 49 99\nmy cat 0.75 2 3 9 9\n"
+
+
 def test_voc(detector):
     assert save(detector('output_format: "VOC" output_name_prefix: "det_"'), passes=5) == {
         "det_17.txt": "007 0.75 12 37 49 99\nmy cat 0.75 2 3 9 9\n",
