@@ -53,6 +53,8 @@ class Node:
     bottom_shapes: list[Shape] = field(default_factory=list)
     top_shapes: list[Shape] = field(default_factory=list)
     """Both as they were at the last `reshape`."""
+    overwritten_bottoms: list[int] = field(default_factory=list)
+    """Those that an earlier layer changes through another blob, once a check has looked."""
 
     def __post_init__(self) -> None:
         self.name, self.type = self.declaration.param.name, self.declaration.param.type

@@ -30,6 +30,15 @@ def adopt(array: Array) -> Blob:
     return blob
 
 
+def as_read(node: Node, bottoms: Iterable[Blob]) -> list[Blob]:
+    """A value that was written through another blob gets the shape of the node's own."""
+    bottoms = list(bottoms)
+    for index in node.overwritten_bottoms:
+        if bottoms[index].count == node.bottom[index].count:
+            bottoms[index] = adopt(bottoms[index].host_array().reshape(node.bottom[index].shape))
+    return bottoms
+
+
 def run(node: Node, bottoms: list[Blob], layer: Layer | None = None) -> list[Blob]:
     """The node's tops for these bottoms, which stay as they are. The net's blobs are not used."""
     return run_wired(node, bottoms, layer)[1]
@@ -40,7 +49,7 @@ def run_wired(
 ) -> tuple[list[Blob], list[Blob]]:
     """The bottoms and tops that the layer ran on. Where it works in place, they are one copy."""
     layer = layer or node.layer
-    bottoms, tops = list(bottoms), [Blob() for _ in node.top]
+    bottoms, tops = as_read(node, bottoms), [Blob() for _ in node.top]
     for index, blob in enumerate(node.top):
         if blob in node.bottom:
             bottoms[index] = tops[index] = to_blob(bottoms[index].host_array())

@@ -11,7 +11,7 @@ from ..plan.graph import Graph, Step, Value
 
 
 class NetGraph(Graph):
-    """One step for each layer. The net's Splits leave each value with at most one user.
+    """One step for each layer. A value has one user, unless blobs that share it are overwritten.
 
     Operators are made from the weights, so load those first. A value keeps the shape that it had
     then, so ask its blob for the present one.
@@ -19,9 +19,16 @@ class NetGraph(Graph):
 
     def __init__(self, net: Net) -> None:
         trace = Trace(net.nodes)
-        # A reference knows only what layers wrote, so a view stands for its blob's own value.
-        views = {s.outputs[0]: s.inputs[1] for s in trace.graph().steps if not s.layers}
-        steps = [replace(s, inputs=[views.get(v, v) for v in s.inputs]) for s in trace.layers]
+        # A reference knows only what layers wrote, so a view stands for the value that it shows.
+        views = {s.outputs[0]: s.inputs for s in trace.graph().steps if not s.layers}
+        steps = []
+        self.declared: dict[Step, list[Value]] = {}
+        """The values of each step's own bottoms, which its gradients belong to."""
+        for step, node in zip(trace.layers, net.nodes, strict=True):
+            shown, own = ([views.get(v, (v, v))[i] for v in step.inputs] for i in range(2))
+            node.overwritten_bottoms = [i for i, value in enumerate(step.inputs) if value in views]
+            steps.append(replace(step, inputs=shown))
+            self.declared[steps[-1]] = own
         super().__init__(steps)
         self.net, self.nodes = net, dict(zip(steps, net.nodes, strict=True))
         self.blobs: dict[Value, Blob] = {}
@@ -32,24 +39,19 @@ class NetGraph(Graph):
                 self.blobs[value] = blob
                 self.chains.setdefault(blob, []).append(value)
         self._order = {value: index for index, value in enumerate(self.blobs)}
-        self.used = {value for step in steps for value in step.inputs}
-        """Be it only for their shapes."""
+        self.used = {
+            value: step for step in steps for value in (*step.inputs, *self.declared[step])
+        }
+        """By the last step that uses them, be it only for their shapes."""
         self.varying = {*(self.writer[value] for value in self.inputs), *self.after(self.inputs)}
         """The steps that depend on the values of the net's inputs, as priors do not."""
         self.taps: dict[Value, Blob] = {}
         """Blobs that the net's fused plan writes, for values that it would overwrite in place."""
-        self.final = {value: value for value in self.blobs}
+        self.final = {
+            value: max(value, trace.written.get(blob.data_memory, value), key=self.order)
+            for value, blob in self.blobs.items()
+        }
         """What each value's storage holds after a whole forward pass."""
-        for step in reversed(steps):
-            self._follow_storage(step)
-
-    def _follow_storage(self, step: Step) -> None:
-        for source in step.inputs:
-            storage = self.blobs[source].data_memory
-            for value in step.outputs:
-                is_written = self.blobs[value] is self.blobs[source] or self.final[value] != value
-                if is_written and self.blobs[value].data_memory is storage:
-                    self.final[source] = max(self.final[source], self.final[value], key=self.order)
 
     def order(self, value: Value) -> int:
         return self._order[value]
@@ -75,5 +77,6 @@ class NetGraph(Graph):
 
     def release(self, step: Step, values: dict[Value, Blob]) -> None:
         """Forget the values that no step after this one needs."""
-        for value in (*step.inputs, *(v for v in step.outputs if v not in self.used)):
-            values.pop(value, None)
+        for value in (*step.inputs, *self.declared[step], *step.outputs):
+            if self.used.get(value, step) is step:
+                values.pop(value, None)

@@ -91,7 +91,7 @@ class BackwardCheck:
     def _gradients_of(self, step: Step, node: Node) -> list[_Gradient]:
         found = [
             _Gradient(step, node, False, i)
-            for i, source in enumerate(step.inputs)
+            for i, source in enumerate(self._graph.declared[step])
             if node.propagate_down[i] and self._ran_backward(self._graph.writer[source])
         ]
         parameters = enumerate(node.layer.param_propagate_down)
@@ -110,7 +110,8 @@ class BackwardCheck:
     def _reference(self, gradient: _Gradient) -> Stored | None:
         if gradient.is_parameter:
             return self._read("param_diff", (self._positions[gradient.step], gradient.position))
-        return self._read("top_diff", self._places.get(gradient.step.inputs[gradient.position]))
+        source = self._graph.declared[gradient.step][gradient.position]
+        return self._read("top_diff", self._places.get(source))
 
     def _run_whole_net(self, order: list[int], progress: Progress) -> None:
         graph = self._graph
@@ -166,12 +167,14 @@ class BackwardCheck:
     def _backward(self, step: Step, feed: _Feed) -> dict[_Gradient, Array]:
         node = self._graph.nodes[step]
         bottoms, tops = run_wired(node, [to_blob(array) for array in feed.values])
-        for value, top, diff in zip(step.outputs, tops, feed.diffs, strict=True):
-            # As in Caffe, backward finds in a top what later in-place layers have left there.
+        values = dict(zip((*bottoms, *tops), (*step.inputs, *step.outputs), strict=True))
+        # As in Caffe, backward finds in a blob what later in-place layers have left there.
+        for blob, value in values.items():
             if (final := self._graph.final[value]) is not value:
                 left = self._read("top", self._places.get(final))
-                if left and left.array.size == top.count:
-                    top.load(left.array)
+                if left and left.array.size == blob.count:
+                    blob.load(left.array)
+        for top, diff in zip(tops, feed.diffs, strict=True):
             if diff.size != top.count:
                 raise FormatError(f"the reference's gradient has the shape {diff.shape}")
             top.grad = node.layer.xp.asarray(diff.reshape(top.shape))
@@ -193,7 +196,7 @@ class BackwardCheck:
                 row.notes = [ON_OUR_INPUT]
                 return second
         if not gradient.is_parameter and ours.size == stored.array.size:
-            self._ours_instead[step.inputs[gradient.position]] = ours
+            self._ours_instead[self._graph.declared[step][gradient.position]] = ours
         return ruling
 
     def _rule(self, gradient: _Gradient, feed: _Feed, ours: Array, stored: Stored) -> Ruling:

@@ -17,7 +17,7 @@ from ...runtime.device import Array, Shape
 from ..pairing.placement import Placement, as_shape
 from ..progress import Progress
 from ..result import NOT_FINITE, ON_OUR_INPUT, RANDOM, LayerResult, Status
-from ..running import adopt, run, to_blob
+from ..running import adopt, as_read, run, to_blob
 from ..sources.arrays import Precision, Stored
 from ..sources.dumps import Entry
 from ..sources.rows import detection_rows
@@ -130,7 +130,8 @@ class ForwardCheck:
                 self.rows.append(row)
 
     def _step(self, step: Step, row: LayerResult, values: dict[Value, Blob]) -> _Outcome | None:
-        node, bottoms = self.graph.nodes[step], [values[source] for source in step.inputs]
+        node = self.graph.nodes[step]
+        bottoms = as_read(node, (values[source] for source in step.inputs))
         doubt = self._inherited_doubt(step)
         try:
             fed = self._real.inputs

@@ -10,7 +10,7 @@ from ...plan.graph import Step, Value
 from ...proto.caffe_pb2 import LayerParameter
 from ...registry import create_layer
 from ...runtime.device import Array, Shape
-from ..running import Run, run
+from ..running import Run, as_read, run
 from ..traced import NetGraph
 
 
@@ -46,7 +46,8 @@ class Group:
 
     def _bottoms(self, step: Step, values: Mapping[Value, Blob]) -> list[Blob]:
         """A bottom that is in no layer's way to the end is there only for its shape."""
-        return [values[v] if v in values else Blob(self.shapes[v]) for v in step.inputs]
+        bottoms = (values[v] if v in values else Blob(self.shapes[v]) for v in step.inputs)
+        return as_read(self.graph.nodes[step], bottoms)
 
     def run(self, changes: Mapping[Step, Run], inputs: Mapping[Value, Blob] | None = None) -> Array:
         """The output with other functions for some layers, and other values for some inputs."""
