@@ -22,6 +22,8 @@ class FusedStep(Step):
     pool: "FusedStep | None" = None
     feeds_pointwise: bool = False
     """A depthwise convolution that only a 1x1 convolution reads."""
+    is_half_read: bool = False
+    """A 1x1 convolution with a residual, of which only every other row and column is read."""
     siblings: tuple["FusedStep", ...] = ()
     """Convolutions of the same input, to be computed as further channels of this one."""
 
@@ -66,6 +68,8 @@ def _absorb_followers(graph: Graph) -> list[FusedStep]:
         op, reader = step.op, graph.only_reader(step.outputs[0])
         if isinstance(op, ops.Convolution) and op.weights.shape[:2] == (op.groups, 1):
             step.feeds_pointwise = op.groups > 1 and reader is not None and _is_pointwise(reader.op)
+        if step.residual and _is_pointwise(op) and step.outputs[0] not in graph.outputs:
+            step.is_half_read = all(_is_pointwise(r.op, 2) for r in graph.readers[step.outputs[0]])
     return list(order)
 
 
@@ -100,8 +104,9 @@ def _is_halving(op: ops.Op) -> bool:
     return isinstance(op, ops.Pool) and (op.method, op.window) == ("max", HALVING)
 
 
-def _is_pointwise(op: ops.Op) -> bool:
-    return isinstance(op, ops.Convolution) and (op.window, op.groups) == (_POINTWISE, 1)
+def _is_pointwise(op: ops.Op, stride: int = 1) -> bool:
+    window = _POINTWISE._replace(stride=(stride, stride))
+    return isinstance(op, ops.Convolution) and (op.window, op.groups) == (window, 1)
 
 
 def _merge_siblings(steps: list[FusedStep]) -> list[FusedStep]:

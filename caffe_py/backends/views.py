@@ -1,6 +1,7 @@
 """Strided views of a program's buffers. Shapes are in Caffe's axis order, whatever the layout."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from .. import limits
 from ..errors import LimitError
 from ..maths.window import Window
 from ..runtime.device import Array, Shape
-from .buffers import Buffer, Offsets, Pointer, shared_table
+from .buffers import Buffer, Offsets, Pointer, ceil_div, shared_table
 
 
 class Image(NamedTuple):
@@ -67,6 +68,13 @@ class View(NamedTuple):
     def sliced(self, axis: int, start: int, size: int) -> "View":
         shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
         return View(self.at + start * self.strides[axis], shape, self.strides)
+
+    def subsampled(self, stride: Shape) -> "View":
+        """Every `stride`-th row and column of an image."""
+        shape = (*self.shape[:2], *map(ceil_div, self.shape[2:], stride))
+        return View(
+            self.at, shape, (*self.strides[:2], *map(operator.mul, self.strides[2:], stride))
+        )
 
     def reshaped(self, shape: Shape) -> "View | None":
         """The same values in another shape, if that needs no copy."""

@@ -47,6 +47,10 @@ paired = arithmetic(_paired)
 
 @arithmetic
 def _neighbours_paired(builder: Any, a: Any, b: Any) -> Any:
+    if HAS_BFLOAT16:
+        halves = ir.VectorType(ir.IntType(16), 2 * LANES)
+        both = call(builder, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", halves, b, a)
+        return builder.bitcast(both, a.type)
     evens, odds = (_picked(builder, a, b, range(i, 2 * a.type.count, 2)) for i in range(2))
     return _paired(builder, evens, odds)
 

@@ -36,6 +36,8 @@ def convolve(
 
     It goes to `home` if that suits the kernel. With `may_pool`, it may come back max-pooled 2x2.
     """
+    if (window.kernel, window.pad) == ((1, 1), (0, 0)) and window.stride != (1, 1):
+        x, window = x.subsampled(window.stride), window._replace(stride=(1, 1))
     epilogue = filters.epilogue.adding(residual and builder.with_even_pixels(residual))
     if filters.groups > 1 and not filters.is_depthwise and filters.per_group % filters.width:
         return _with_gaps(builder, x, filters, window, shape)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from caffe_py.backends.cpu import convolution
+from caffe_py.backends.cpu import contraction, convolution
 from caffe_py.backends.workspace import Workspace
 from caffe_py.maths import columns
 from caffe_py.maths.window import Window
@@ -122,3 +122,32 @@ def test_a_direct_convolution_pools_its_lines_as_it_goes(
     x = rng.standard_normal(shape, np.float32)
     np.testing.assert_allclose(net.forward(x=x)["p"], exact.forward(x=x)["p"], rtol=0, atol=2e-5)
     assert bool(calls) == is_banded
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("size", [(8, 10), (9, 7), (1, 2)])
+def test_pixels_that_a_stride_skips_are_not_computed(make_net, rng, monkeypatch, size, precision):
+    def pointwise(name, bottom, stride):
+        settings = (
+            f'num_output: 40 kernel_size: 1 stride: {stride} weight_filler {{ type: "msra" }}'
+        )
+        return f"""layer {{ name: "{name}" type: "Convolution" bottom: "{bottom}" top: "{name}"
+            convolution_param {{ {settings} }} }}"""
+
+    text = f'input: "x" input_shape {{ dim: {[2, 40, *size]} }}' + pointwise("a", "x", 1)
+    text += 'layer { name: "sum" type: "Eltwise" bottom: "x" bottom: "a" top: "sum" }'
+    text += pointwise("b", "sum", 2) + pointwise("c", "sum", 2)
+    net, exact = make_net(text), make_net(text, dtype=np.float64)
+    for name, blobs in net.params.items():
+        exact.params[name][0].data[...] = blobs[0].data
+    allowed = 1e-5 if net.set_precision(precision) == "float32" else 2e-2
+    rows, contract = [], contraction.contract
+    monkeypatch.setattr(
+        contraction, "contract", lambda b, c: rows.append(c.row_count) or contract(b, c)
+    )
+    x = rng.standard_normal((2, 40, *size), np.float32)
+    net.forward(x=x), exact.forward(x=x)
+    assert set(rows) == {net.blobs["b"].count // 40}
+    for name in ("b", "c", "sum"):
+        expected = exact.blobs[name].data
+        assert abs(net.blobs[name].data - expected).max() < allowed * abs(expected).max()

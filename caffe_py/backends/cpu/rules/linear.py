@@ -24,6 +24,8 @@ def _convolution(cpu: Lowering, step: FusedStep, op: ops.Convolution) -> Sequenc
     final = step.writes[0]
     if step.feeds_pointwise:
         return [convolve_on_demand(cpu.builder, x, filters, op.window, final.shape)]
+    if step.is_half_read and step.residual and not x.producers:
+        return [_every_other_pixel(cpu, x, filters, cpu.view(step.residual))]
     halves = final.shape[2:] == (ceil_div(h, 2), ceil_div(w, 2))
     y = convolve(
         cpu.builder,
@@ -39,6 +41,15 @@ def _convolution(cpu: Lowering, step: FusedStep, op: ops.Convolution) -> Sequenc
         cpu.views[step.outputs[0]] = y
         return cpu.emit(step.pool)
     return cut(y, 1, step.writes)
+
+
+def _every_other_pixel(cpu: Lowering, x: View, filters: Filters, residual: View) -> View:
+    """The view has the whole shape, but only what a stride of 2 meets is there."""
+    needed = residual.subsampled((2, 2))
+    y = convolve(
+        cpu.builder, x.subsampled((2, 2)), filters, Window.whole((1, 1)), needed.shape, needed
+    )
+    return View(y.at, residual.shape, (*y.strides[:2], y.strides[2] // 2, y.strides[3] // 2))
 
 
 @lowers(ops.Deconvolution, when=has_whole_phases)
