@@ -1,5 +1,6 @@
 """Checks what was exported from a net with `parity`, on seeded noise."""
 
+import gc
 from collections.abc import Container, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -40,6 +41,7 @@ def check_export(
             name: (2 * each[0], *each[1:]) for name, each in shapes.items() if name in doubled
         }
         if result.passed and larger:
+            gc.collect()  # the first check's net is large, and in a cycle
             return _on_noise(deploy, weights, port, shapes | larger, net.phase)
         return result
 
