@@ -13,7 +13,7 @@ from caffe_py.registry import register
 from caffe_py.runtime.device import Array, Shape
 from caffe_py.runtime.pixels import has_channels_last
 
-from .support import Operation, fit, per_axis, require_window
+from .support import Operation, fit, per_axis, require_parameters, require_window
 
 
 class _Windowed(Layer):
@@ -87,6 +87,7 @@ class Convolution(_Windowed, Operation):
     """Cross-correlates each bottom with weights of shape (outputs, C / group, *kernel)."""
 
     bottom_count = top_count = at_least(1)
+    op: ops.Linear
     operator: type[ops.Convolution | ops.Deconvolution] = ops.Convolution
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -117,6 +118,7 @@ class Convolution(_Windowed, Operation):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         super().reshape(bottom, top)
+        require_parameters(self.blobs, self.op)
         fit(top, self.op, bottom)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
@@ -141,14 +143,19 @@ class Convolution(_Windowed, Operation):
     def training_form(self, bottom: Blobs) -> ops.Op | None:
         return self.op if self._is_image and len(bottom) == 1 else None
 
+    def _filters(self, array: Array) -> Array:
+        """As in Caffe, only the parameter's size counts."""
+        return array.reshape(self.op.weights.shape)
+
     def _apply(self, x: Array, bias: Array | None, y: Array) -> None:
-        convolve(x, self.blobs[0].array, bias, self.window, self.groups, y)
+        convolve(x, self._filters(self.blobs[0].array), bias, self.window, self.groups, y)
 
     def _apply_transposed(self, dy: Array, dx: Array) -> None:
-        convolve_transposed(dy, self.blobs[0].array, self.window, self.groups, dx)
+        convolve_transposed(dy, self._filters(self.blobs[0].array), self.window, self.groups, dx)
 
     def _add_weight_gradient(self, x: Array, dy: Array) -> None:
-        add_weight_gradient(x, dy, self.window, self.groups, self.blobs[0].writable_grad())
+        gradient = self._filters(self.blobs[0].writable_grad())
+        add_weight_gradient(x, dy, self.window, self.groups, gradient)
 
 
 @register("ConvolutionDepthwise")

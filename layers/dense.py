@@ -10,7 +10,7 @@ from caffe_py.registry import register
 from caffe_py.runtime.chunks import add_to_rows, take_rows
 from caffe_py.runtime.device import Array
 
-from .support import Operation, as_indices, fit
+from .support import Operation, as_indices, fit, require_parameters
 
 _MOST_PACKED_WEIGHTS = 1 << 22
 """A larger matrix is left to BLAS, which makes no copy of it."""
@@ -39,6 +39,7 @@ class InnerProduct(Operation):
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         axis = bottom[0].axis(self.layer_param.inner_product_param.axis)
         self.op = ops.Dense(self._weights, self._bias, axis)
+        require_parameters(self.blobs, self.op)
         self.rows = math.prod(bottom[0].shape[:axis])
         fit(top, self.op, bottom)
 

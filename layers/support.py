@@ -1,5 +1,6 @@
 """What several families of layers have in common."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 from caffe_py import limits
@@ -78,6 +79,16 @@ def pass_back(
     else:
         zeros = array_module(dy).zeros_like(factors[0])
         affine(dy, zeros, factors[0], zeros, dx)
+
+
+def require_parameters(blobs: Blobs, op: ops.Linear) -> None:
+    """A script may have resized them, and kernels check no bounds."""
+    for blob, shape in zip(blobs, (op.weights.shape, (op.outputs,)), strict=False):
+        if blob.count != math.prod(shape):
+            raise ShapeError(
+                f"A parameter has been reshaped to {blob.shape}, but the layer needs {shape}. "
+                "To change a layer's size, edit the prototxt."
+            )
 
 
 def require_channels(blob: Blob, channels: int) -> None:

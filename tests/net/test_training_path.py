@@ -5,6 +5,7 @@ import pytest
 
 import caffe_py
 from caffe_py.backends.cpu import program, winograd
+from caffe_py.errors import ShapeError
 from caffe_py.runtime.pixels import has_channels_last
 
 
@@ -295,3 +296,19 @@ def test_a_constant_channel_has_no_variance(twins):
     shift = ours.params["a/scale"][1].data.reshape(1, 8, 1, 1)
     assert (ours.forward()["a"] == shift).all()
     assert not ours.params["a/bn"][1].data.any()
+
+
+@pytest.mark.parametrize("phase", [caffe_py.TRAIN, caffe_py.TEST])
+@pytest.mark.parametrize("index", range(2))
+@pytest.mark.parametrize("kind", ["Convolution", "Deconvolution", "InnerProduct"])
+def test_a_resized_parameter_is_refused(make_net, kind, index, phase):
+    text = convolution("a", "data", 10, "kernel_size: 1", kind)
+    if kind == "InnerProduct":
+        text = layer("a", kind, "data", "a", "inner_product_param { num_output: 10 }")
+    net = make_net(
+        f'force_backward: true input: "data" input_shape {{ dim: [2, 16, 3, 3] }} {text}', phase
+    )
+    net.forward()
+    net.params["a"][index].reshape(9000, 9)
+    with pytest.raises(ShapeError, match="has been reshaped"):
+        net.forward()

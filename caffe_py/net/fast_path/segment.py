@@ -125,6 +125,7 @@ class Segment:
         weights_changed = self._sources.weights_changed()
         if weights_changed:
             self._known_shapes.clear()
+            self.skipped.shapes_are_stale = True  # the layers check their weights' sizes
         if shapes != self._shapes or self.skipped.shapes_are_stale:
             self.skipped.shapes_are_stale = True
             if not self._reshape(shapes):

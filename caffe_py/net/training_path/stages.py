@@ -11,12 +11,10 @@ from ...blob import Blob, nchw, sections
 from ...layer import MaxPooler
 from ...maths.window import Window
 from ...plan import ops
-from ...runtime.device import Array
+from ...runtime.device import Array, Shape
 from ...runtime.pixels import has_channels_last
 from ..node import Node
 from .queue import BlobQueue
-
-_POINTWISE = Window.whole((1, 1))
 
 
 class Alone:
@@ -80,38 +78,42 @@ class _Queued(Alone):
 class _Convolution(_Queued):
     def _forward(self, queue: BlobQueue, op: ops.Convolution) -> bool:
         x, y = queue.values(self.bottom[0]), queue.new_values(self.top[0])
-        return self._convolve(queue, x, op.window, op.groups, y)
+        return self._convolve(queue, op, x, y)
 
     def _backward(self, queue: BlobQueue, op: ops.Convolution) -> bool:
         x, dy = queue.values(self.bottom[0]), queue.gradient(self.top[0])
         dx = self._new_gradient(queue, self.bottom[0]) if self._wanted() else None
-        return self._pass_back(queue, x, op.window, op.groups, dy, dx)
+        return self._pass_back(queue, op, x, dy, dx)
 
-    def _convolve(self, queue: BlobQueue, x: Array, window: Window, groups: int, y: Array) -> bool:
+    def _convolve(self, queue: BlobQueue, op: ops.Linear, x: Array, y: Array) -> bool:
         weights, *others = (blob.array for blob in self.node.layer.blobs)
-        bias = others[0] if others else None
-        convolution_calls.convolve(queue, x, _four_axes(weights), bias, window, groups, y)
+        (shape, window, groups), bias = _as_convolution(op), others[0] if others else None
+        convolution_calls.convolve(queue, x, weights.reshape(shape), bias, window, groups, y)
         return True
 
     def _pass_back(
-        self, queue: BlobQueue, x: Array, window: Window, groups: int, dy: Array, dx: Array | None
+        self, queue: BlobQueue, op: ops.Linear, x: Array, dy: Array, dx: Array | None
     ) -> bool:
         (weights, *bias), learns = self.node.layer.blobs, self.node.layer.param_propagate_down
+        shape, window, groups = _as_convolution(op)
         if any(learns[1:]):
             maps, total = chains.Maps(dy.shape[1]), bias[0].writable_grad()
             maps.add_up(queue, dy)
             queue.afterwards(lambda: np.add(total, maps.sums[0], out=total))
         if learns[0]:
-            gradient = _four_axes(weights.writable_grad())
+            gradient = weights.writable_grad().reshape(shape)
             convolution_calls.add_weight_gradient(queue, x, dy, window, groups, gradient)
         if dx is not None:
-            filters = _four_axes(weights.array)
+            filters = weights.array.reshape(shape)
             convolution_calls.convolve_transposed(queue, dy, filters, window, groups, dx)
         return True
 
 
-def _four_axes(array: Array) -> Array:
-    return array.reshape(nchw(array.shape))
+def _as_convolution(op: ops.Linear) -> tuple[Shape, Window, int]:
+    """The filters' shape, the window and the groups."""
+    if isinstance(op, ops.Convolution):
+        return op.weights.shape, op.window, op.groups
+    return nchw(op.weights.shape), Window.whole((1, 1)), 1
 
 
 class _Dense(_Convolution):
@@ -120,13 +122,13 @@ class _Dense(_Convolution):
     def _forward(self, queue: BlobQueue, op: Any) -> bool:
         queue.flush()
         x, y = self._rows(op, self.bottom[0].array, self.top[0].writable_array())
-        return self._convolve(queue, x, _POINTWISE, 1, y)
+        return self._convolve(queue, op, x, y)
 
     def _backward(self, queue: BlobQueue, op: Any) -> bool:
         queue.flush()
         x, dy = self._rows(op, self.bottom[0].array, self.top[0].grad)
         dx = self.bottom[0].writable_grad().reshape(x.shape) if self._wanted() else None
-        return self._pass_back(queue, x, _POINTWISE, 1, dy, dx)
+        return self._pass_back(queue, op, x, dy, dx)
 
     def _rows(self, op: ops.Dense, x: Array, y: Array) -> tuple[Array, Array]:
         outputs, inputs = op.weights.shape
@@ -194,9 +196,8 @@ class _Reshape(_Queued):
 class _Concat(_Queued):
     def _forward(self, queue: BlobQueue, op: ops.Concat) -> bool:
         is_image = any(has_channels_last(queue.values(blob)) for blob in self.bottom)
-        for blob, section in sections(
-            queue.new_values(self.top[0], is_image), op.axis, self.bottom
-        ):
+        whole = queue.new_values(self.top[0], is_image)
+        for blob, section in sections(whole, op.axis, self.bottom):
             queue.add(ProgramBuilder.copy, queue.values(blob), section)
         return True
 
