@@ -13,6 +13,9 @@ from ..maths.window import Window
 from ..runtime.device import Array, Shape
 from .buffers import Buffer, Offsets, Pointer, ceil_div, shared_table
 
+_SMALLEST_PLANE = 16
+"""Each plane of a copy has a cost of its own."""
+
 
 class Image(NamedTuple):
     """A view whose channels are last, as a part of a job."""
@@ -181,7 +184,11 @@ def as_planes(source: View, target: View) -> tuple[Side, Side, int, int]:
             axes.append((y_step, x_step, size))
     axes += [(0, 0, 1)] * (3 - len(axes))
     y_column, x_column, columns = axes.pop(0)
-    y_row, x_row, rows = axes.pop(next((i for i, axis in enumerate(axes) if axis[1] == 1), 0))
+    row_axis = next((axis for axis in axes if axis[1] == 1), axes[0])
+    if row_axis[2] * columns < _SMALLEST_PLANE:
+        row_axis = max(axes, key=lambda axis: axis[2])
+    y_row, x_row, rows = row_axis
+    axes.remove(row_axis)
     y_steps, x_steps, planes = zip(*reversed(axes), strict=True)
     x = Side(source.at, offsets(planes, x_steps), x_row, x_column)
     y = Side(target.at, offsets(planes, y_steps), y_row, y_column)
