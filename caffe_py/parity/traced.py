@@ -39,10 +39,10 @@ class NetGraph(Graph):
                 self.blobs[value] = blob
                 self.chains.setdefault(blob, []).append(value)
         self._order = {value: index for index, value in enumerate(self.blobs)}
-        self.used = {
-            value: step for step in steps for value in (*step.inputs, *self.declared[step])
-        }
-        """By the last step that uses them, be it only for their shapes."""
+        uses = ((value, step) for step in steps for value in (*step.inputs, *self.declared[step]))
+        self._last_user = dict(uses)
+        self.used = set(self._last_user)
+        """Be it only for their shapes."""
         self.varying = {*(self.writer[value] for value in self.inputs), *self.after(self.inputs)}
         """The steps that depend on the values of the net's inputs, as priors do not."""
         self.taps: dict[Value, Blob] = {}
@@ -78,5 +78,5 @@ class NetGraph(Graph):
     def release(self, step: Step, values: dict[Value, Blob]) -> None:
         """Forget the values that no step after this one needs."""
         for value in (*step.inputs, *self.declared[step], *step.outputs):
-            if self.used.get(value, step) is step:
+            if self._last_user.get(value, step) is step:
                 values.pop(value, None)
